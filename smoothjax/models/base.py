@@ -1,0 +1,66 @@
+"""What the library's own modules have in common."""
+
+import dataclasses
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+Statistic = float | tuple[float, ...]
+
+
+class Provenance(NamedTuple):
+    """What a saved model expects. `load_model` attaches it, so that misuse can be named."""
+
+    input_shape: tuple[int, ...]
+    input_range: tuple[float, float] | None
+    sigma: float | None
+
+
+class Network(nn.Module, kw_only=True):
+    """A classifier that normalises its own inputs, so that radii keep the units of the data.
+
+    Subclasses are called as `(x, train=False, linear=False)`. `train` uses and updates batch
+    statistics. `linear` removes the activations and turns max-pooling into average-pooling.
+
+    Attributes:
+        mean: Subtracted from the inputs: one number, or one per entry of their last axis.
+        std: Divides them afterwards.
+    """
+
+    mean: Statistic = 0.0
+    std: Statistic = 1.0
+    provenance: Provenance | None = dataclasses.field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # Modules are keys of the compilation cache, so lists and arrays become tuples.
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.name in ("mean", "std", "hidden") and not isinstance(value, jax.core.Tracer):
+                value = value.tolist() if hasattr(value, "tolist") else value
+                object.__setattr__(self, field.name, _frozen(value))
+        smallest = min(self.std) if isinstance(self.std, tuple) else self.std
+        if not smallest > 0:
+            raise ValueError(f"std must be positive, got {self.std}.")
+        super().__post_init__()
+
+    @nn.nowrap
+    def normalize(self, x: jax.Array) -> jax.Array:
+        """(x - mean) / std."""
+        return (x - jnp.asarray(self.mean, x.dtype)) / jnp.asarray(self.std, x.dtype)
+
+
+def _frozen(value: object) -> object:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def activate(x: jax.Array, linear: bool) -> jax.Array:
+    """ReLU, or nothing in the linearised network."""
+    return x if linear else nn.relu(x)
+
+
+def pool(x: jax.Array, linear: bool, size: int, stride: int, pad: int = 0) -> jax.Array:
+    """Max-pooling, or average-pooling in the linearised network."""
+    reduce = nn.avg_pool if linear else nn.max_pool
+    return reduce(x, (size, size), (stride, stride), ((pad, pad), (pad, pad)))

@@ -1,0 +1,1 @@
+"""Noise, samplers, confidence bounds, radii and certificates."""
