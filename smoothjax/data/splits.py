@@ -1,0 +1,180 @@
+"""Labelled examples with random access, and prefetching."""
+
+import abc
+import collections
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+UNIT_RANGE = (0.0, 1.0)
+_In, _Out = TypeVar("_In"), TypeVar("_Out")
+
+
+class Expected(NamedTuple):
+    """What is known about the data that a model wants. Readers use it to settle ambiguities.
+
+    Attributes:
+        image_size: Resize and crop images to this square, as is usual for ImageNet.
+        value_range: The stored values that stand for 0 and 1, where the type does not say.
+    """
+
+    input_shape: tuple[int, ...] | None = None
+    num_classes: int | None = None
+    classes: tuple[str, ...] | None = None
+    image_size: int | None = None
+    value_range: tuple[float, float] | None = None
+
+
+class Split(abc.ABC):
+    """One split of a data set.
+
+    Attributes:
+        labels: The class index of each example.
+        input_shape: One example's shape; HWC for images.
+        classes: The class names in label order, where they are known.
+        input_range: (0, 1) for images, None for features in units of their own.
+        undivided: Whether the source has no splits, so that this is all of it.
+    """
+
+    labels: np.ndarray
+    input_shape: tuple[int, ...]
+    num_classes: int
+    classes: tuple[str, ...] | None = None
+    input_range: tuple[float, float] | None = UNIT_RANGE
+    undivided: bool = False
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @abc.abstractmethod
+    def inputs(self, indices: Any, seed: tuple[int, ...] | None = None) -> np.ndarray:
+        """These examples as floats. With a `seed`, images that get resized are cropped at random."""
+
+    def subset(self, indices: Any) -> "Split":
+        """A split of these examples."""
+        return _Subset(self, np.arange(len(self))[indices])
+
+    def evenly_spaced(self, count: int | None) -> np.ndarray:
+        """The indices of at most `count` examples spread over the split; None for all."""
+        count = min(count or len(self), len(self))
+        return np.arange(count) * len(self) // count
+
+    def blocks(self, indices: np.ndarray) -> Iterator[np.ndarray]:
+        """The inputs at `indices`, some megabytes at a time."""
+        size = max(1, 2**22 // int(np.prod(self.input_shape)))
+        return prefetch(self.inputs, np.split(indices, range(size, len(indices), size)))
+
+    def digest(
+        self, indices: np.ndarray, inspect: Callable[[np.ndarray], None] | None = None
+    ) -> str:
+        """SHA-256 of these examples as the model sees them, whatever their path or format."""
+        sha = hashlib.sha256(f"{self.input_shape}".encode())
+        sha.update(self.labels[indices].astype("<i8").tobytes())
+        for block in self.blocks(indices):
+            if inspect:
+                inspect(block)
+            sha.update(np.ascontiguousarray(block).data)
+        return sha.hexdigest()
+
+
+class ArraySplit(Split):
+    """Examples in memory. `x` holds floats, or bytes that stand for x / 255."""
+
+    def __init__(
+        self,
+        x: Any,
+        labels: Any,
+        num_classes: int | None = None,
+        classes: tuple[str, ...] | None = None,
+    ) -> None:
+        x, labels = np.asarray(x), np.asarray(labels)
+        if x.dtype != np.uint8 and x.dtype.kind != "f":
+            raise TypeError(f"Inputs must be floats or uint8, got {x.dtype}. Scale them first.")
+        if x.ndim < 2 or x.size == 0:
+            raise ValueError(f"Inputs must be a non-empty batch, got shape {x.shape}.")
+        if labels.shape != (len(x),) or labels.dtype.kind not in "iu":
+            raise ValueError(
+                f"{len(x)} inputs need as many integer labels; got {labels.dtype} of shape "
+                f"{labels.shape}."
+            )
+        if labels.min() < 0 or labels.max() >= 2**20:
+            bad = labels.min() if labels.min() < 0 else labels.max()
+            raise ValueError(f"Label {bad} is out of range: classes are numbered from 0.")
+        if x.dtype != np.uint8:
+            with np.errstate(over="ignore"):
+                x = x.astype(np.float32, copy=False)
+            if not np.isfinite([low := x.min(), high := x.max()]).all():
+                first = np.flatnonzero(~np.isfinite(x.reshape(len(x), -1)).all(1))[0]
+                raise ValueError(f"Input {first} holds NaN or infinite values. Repair or drop it.")
+            if x.ndim == 2 or low < 0 or high > 1:
+                self.input_range = None
+        self.x, self.labels, self.classes = x, labels.astype(np.int32), classes
+        self.input_shape = x.shape[1:]
+        self.num_classes = num_classes or (len(classes) if classes else int(labels.max()) + 1)
+
+    def inputs(self, indices: Any, seed: tuple[int, ...] | None = None) -> np.ndarray:
+        return as_float(self.x[indices])
+
+    def subset(self, indices: Any) -> "ArraySplit":
+        part = ArraySplit(self.x[indices], self.labels[indices], self.num_classes, self.classes)
+        part.input_range = self.input_range
+        return part
+
+
+class _Subset(Split):
+    def __init__(self, whole: Split, indices: np.ndarray) -> None:
+        self._whole, self._indices, self.labels = whole, indices, whole.labels[indices]
+        self.input_shape, self.input_range = whole.input_shape, whole.input_range
+        self.num_classes, self.classes = whole.num_classes, whole.classes
+
+    def inputs(self, indices: Any, seed: tuple[int, ...] | None = None) -> np.ndarray:
+        return self._whole.inputs(self._indices[indices], seed)
+
+
+def as_split(data: Any) -> Split:
+    """A `Split`, from one or from a pair (x, labels)."""
+    if isinstance(data, Split):
+        return data
+    if isinstance(data, tuple | list) and len(data) == 2:
+        return ArraySplit(*data)
+    raise TypeError(
+        f"data must be a pair (x, labels) or the result of load_dataset, got {type(data).__name__}."
+    )
+
+
+def as_float(x: Any) -> Any:
+    """Bytes as floats in [0, 1], and floats as they are. Works on NumPy and JAX arrays."""
+    return x.astype(np.float32) / np.float32(255) if x.dtype == np.uint8 else x
+
+
+def rescale(x: np.ndarray, value_range: tuple[float, float], source: str) -> np.ndarray:
+    """Map a stated range onto [0, 1]."""
+    low, high = value_range
+    if not low < high:
+        raise ValueError(f"The range of values must rise, got {low:g} to {high:g}.")
+    if x.min() < low or x.max() > high:
+        raise ValueError(
+            f"{source} has values from {x.min():g} to {x.max():g}, outside the stated range "
+            f"{low:g} to {high:g}."
+        )
+    return (x.astype(np.float32) - np.float32(low)) / np.float32(high - low)
+
+
+def prefetch(
+    load: Callable[[_In], _Out], requests: Iterable[_In], ahead: int = 2
+) -> Iterator[_Out]:
+    """`map(load, requests)`, with at most `ahead` results prepared in the background."""
+    pending: collections.deque[Future[_Out]] = collections.deque()
+    pool = ThreadPoolExecutor(1)
+    try:
+        for request in requests:
+            pending.append(pool.submit(load, request))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,64 @@
+"""Data sets of tensorflow-datasets, read in ArrayRecord format without TensorFlow."""
+
+import contextlib
+import io
+import threading
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from smoothjax.data import images
+from smoothjax.data.splits import Expected
+
+
+class TfdsSplit(images.ImageSplit):
+    """An image classification set, in TFDS's own (shuffled) order."""
+
+    def __init__(self, name: str, split: str, expected: Expected) -> None:
+        try:
+            import tensorflow_datasets as tfds
+        except ImportError as error:
+            raise ValueError(
+                f'tfds:{name} needs the tfds extra: pip install ".[tfds]" in the smoothjax checkout.'
+            ) from error
+        try:
+            builder = tfds.builder(name, file_format="array_record")
+            builder.download_and_prepare()
+        except Exception as error:  # TFDS has no common base for what a builder may raise.
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise ValueError(
+                f"tfds:{name} could not be opened or prepared ({reason}). Some sets need "
+                f"TensorFlow once, for: tfds build {name} --file_format=array_record"
+            ) from error
+        info = builder.info
+        image_key, label_key = info.supervised_keys or ("image", "label")
+        if not (
+            isinstance(info.features.get(image_key), tfds.features.Image)
+            and isinstance(info.features.get(label_key), tfds.features.ClassLabel)
+        ):
+            raise ValueError(f"tfds:{name} does not have one image and one class an example.")
+        # Where a set has both, its test labels are usually withheld.
+        choices = [s for s in (split, "validation") if s in info.splits and split in (s, "test")]
+        self._title, self._key, self._lock = f"tfds:{name}", image_key, threading.Lock()
+        for choice in choices:
+            self._source: Any = builder.as_data_source(
+                choice, decoders={image_key: tfds.decode.SkipDecoding()}
+            )
+            labels = np.array([example[label_key] for example in self._source], np.int32)
+            if labels.min() >= 0:
+                break
+        else:
+            raise ValueError(
+                f"tfds:{name} has no labelled {split} split, only {list(info.splits)}."
+            )
+        self.classes = tuple(info.features[label_key].names)
+        super().__init__(labels, len(self.classes), expected)
+
+    def _open(self, index: int) -> contextlib.AbstractContextManager[Image.Image]:
+        with self._lock:
+            encoded = self._source[index][self._key]
+        return images.opened(io.BytesIO(encoded), self._name(index))
+
+    def _name(self, index: int) -> str:
+        return f"example {index} of {self._title}"

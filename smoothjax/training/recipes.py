@@ -1,0 +1,117 @@
+"""Training settings, and the named ones."""
+
+import dataclasses
+from typing import Any
+
+import optax
+
+from smoothjax import _checks
+from smoothjax.smoothing.levels import Level, parse_level
+from smoothjax.training.objectives import OBJECTIVES, Objective
+from smoothjax.training.regularizers import PENALTIES, Penalty
+
+DEEP_PENALTY_INTERVAL = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How to train. The defaults are those of the paper's MLPs (section C.1).
+
+    Attributes:
+        sigma: Standard deviation of the input noise.
+        weight_sigma: Weight noise: a standard deviation, or a relative level such as "5%".
+        warmup: The fraction of training over which weight noise, attack radii and consistency
+            terms rise from 0.
+        optimizer: "sgd" with momentum, or "adamw".
+        schedule: "step" multiplies the rate by `gamma` every `lr_step_size` epochs. "cosine"
+            rises for 5% of training and then decays to 0.
+        objective: "gaussian", "consistency" or "smoothadv".
+        objective_options: Fields of that objective's class.
+        penalty: "correlation" (the mean of |R|), "correlation_sum" (Eq. 12 to the letter),
+            "cosine" or "spectral".
+        penalty_weight: The paper's alpha.
+        penalty_every: Apply the penalty on every this many steps, with its weight multiplied to
+            match; or with "epoch", once an epoch and unmultiplied, as the paper does. By default
+            1, and 8 for convolutional networks.
+        augment: "none", "shift" (up to a 14th of the side) or "crop_flip" (pad 4, crop, mirror).
+    """
+
+    sigma: float
+    weight_sigma: Level = 0.0
+    epochs: int = 30
+    batch_size: int = 256
+    learning_rate: float = 0.1
+    optimizer: str = "sgd"
+    momentum: float = 0.9
+    weight_decay: float = 1e-4
+    schedule: str = "step"
+    lr_step_size: int = 10
+    gamma: float = 0.1
+    warmup: float = 0.2
+    objective: str = "gaussian"
+    objective_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    penalty: str = "correlation"
+    penalty_weight: float = 0.0
+    penalty_every: int | str | None = None
+    augment: str = "none"
+
+    def __post_init__(self) -> None:
+        for name in ("sigma", "momentum", "weight_decay", "gamma", "warmup", "penalty_weight"):
+            object.__setattr__(self, name, _checks.non_negative(name, getattr(self, name)))
+        for name in ("epochs", "batch_size", "lr_step_size"):
+            object.__setattr__(self, name, _checks.whole(name, getattr(self, name)))
+        object.__setattr__(self, "weight_sigma", parse_level(self.weight_sigma))
+        _checks.positive("learning_rate", self.learning_rate)
+        _checks.one_of("optimizer", self.optimizer, ("sgd", "adamw"))
+        _checks.one_of("schedule", self.schedule, ("step", "cosine"))
+        _checks.one_of("penalty", self.penalty, PENALTIES)
+        _checks.one_of("augment", self.augment, ("none", "shift", "crop_flip"))
+        if self.penalty_every not in (None, "epoch"):
+            _checks.whole("penalty_every", self.penalty_every)
+        self.make_objective()
+
+    def replace(self, **changes: Any) -> "Recipe":
+        """A copy with these fields changed."""
+        if changes.get("objective", self.objective) != self.objective:
+            changes.setdefault("objective_options", {})
+        return dataclasses.replace(self, **changes)
+
+    def make_objective(self) -> Objective:
+        """The objective named, with its options."""
+        cls: Any = OBJECTIVES[_checks.one_of("objective", self.objective, OBJECTIVES)]
+        for option in self.objective_options:
+            names = [field.name for field in dataclasses.fields(cls)]
+            _checks.one_of(f"An option of the {self.objective} objective", option, names)
+        return cls(**self.objective_options)
+
+    def make_optimizer(self, steps_per_epoch: int) -> optax.GradientTransformation:
+        """The optimizer named. SGD's weight decay joins the gradient, as in PyTorch."""
+        total = self.epochs * steps_per_epoch
+        rate = optax.exponential_decay(
+            self.learning_rate, self.lr_step_size * steps_per_epoch, self.gamma, staircase=True
+        )
+        if self.schedule == "cosine":
+            rate = optax.warmup_cosine_decay_schedule(0, self.learning_rate, total // 20, total)
+        if self.optimizer == "adamw":
+            return optax.adamw(rate, b1=self.momentum, weight_decay=self.weight_decay)
+        return optax.chain(
+            optax.add_decayed_weights(self.weight_decay), optax.sgd(rate, self.momentum)
+        )
+
+    def make_penalties(self, convolutional: bool) -> tuple[Penalty, ...]:
+        """The penalty named, if it has any weight."""
+        if not self.penalty_weight:
+            return ()
+        every = self.penalty_every or (DEEP_PENALTY_INTERVAL if convolutional else 1)
+        weight = self.penalty_weight * (every if isinstance(every, int) else 1)
+        return (Penalty(PENALTIES[self.penalty], weight, every),)
+
+
+def paper_recipe(dataset: str, sigma: float | None = None) -> Recipe:
+    """The recipe of section C.1 for this data set, without the regularizer."""
+    recipe = Recipe(sigma=0.12)
+    if dataset == "cifar10":
+        recipe = recipe.replace(epochs=150, lr_step_size=50, augment="crop_flip")
+    elif dataset == "imagenet":
+        recipe = Recipe(sigma=0.25, epochs=10, batch_size=128, learning_rate=1e-4, gamma=1.0)
+    return recipe if sigma is None else recipe.replace(sigma=sigma)
