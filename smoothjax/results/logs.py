@@ -1,0 +1,183 @@
+"""Certification logs in memory, and the settings file beside ours."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from smoothjax import _files
+from smoothjax.results import parsing
+from smoothjax.smoothing.decisions import ABSTAIN, Rule
+
+FORMAT_VERSION = 1
+_FIELD = ("idx", "label", "predict", "radius", "correct", "time")
+COLUMNS = {
+    "certify": (*_FIELD, "selected", "count", "runner_up_count", "n", "p_lower"),
+    "certify_at": (*_FIELD, "selected", "n", "at_radius"),
+    "predict": ("idx", "label", "predict", "correct", "time", "selected", "count", "runner_up_count", "n"),
+}  # fmt: skip
+# Entries of the settings file that decide the rows. A resume or a merge needs them all equal.
+IDENTITY = (
+    "kind", "settings", "seed", "generator", "sampler", "stream_version", "model_sha256",
+    "indices", "data_sha256",
+)  # fmt: skip
+
+
+def settings_path(log: Path) -> Path:
+    """Where a log's settings file is."""
+    return log.with_name(log.name + ".json")
+
+
+def read_settings(log: Path) -> dict[str, Any] | None:
+    """The settings file of this log, if it has one."""
+    path = settings_path(log)
+    if not path.is_file():
+        return None
+    meta = _files.read_versioned(path, FORMAT_VERSION)
+    if missing := [name for name in (*IDENTITY, "shard") if name not in meta]:
+        raise ValueError(f"{path} is corrupt: it lacks {', '.join(missing)}.")
+    return meta
+
+
+def pack_indices(indices: np.ndarray) -> Any:
+    """Indices as JSON: a range where they are one, else a list."""
+    steps = set(np.diff(indices).tolist()) or {1}
+    if len(steps) == 1 and (step := steps.pop()) > 0:
+        return {"start": int(indices[0]), "stop": int(indices[-1]) + 1, "step": step}
+    return indices.tolist()
+
+
+def planned_indices(meta: Mapping[str, Any]) -> np.ndarray:
+    """The rows that a finished log holds: its shard of the indices."""
+    packed = meta["indices"]
+    if isinstance(packed, dict):
+        packed = range(packed["start"], packed["stop"], packed["step"])
+        _files.check_size(8 * len(packed), "The list of planned indices")
+    first, shards = meta["shard"]
+    return np.asarray(packed[first::shards], np.int64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Log:
+    """One row for each input that was certified or predicted.
+
+    Attributes:
+        columns: Arrays by column name. `time` is not read.
+        meta: The settings file, or None for a log without one.
+        cut_off: Whether an incomplete last line was left out.
+    """
+
+    name: str
+    columns: dict[str, np.ndarray]
+    meta: dict[str, Any] | None = None
+    cut_off: bool = False
+
+    def __len__(self) -> int:
+        return len(self.columns["idx"])
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.columns[column]
+
+    @property
+    def kind(self) -> str:
+        """ "certify", "certify_at" or "predict"."""
+        if "at_radius" in self.columns or (self.meta and self.meta["kind"] == "certify_at"):
+            return "certify_at"
+        return "certify" if "radius" in self.columns else "predict"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What is known of sigma, n, alpha and so on."""
+        if self.meta:
+            return self.meta["settings"]
+        known = {"n": "n"} if self.kind != "certify_at" else {"radius": "at_radius"}
+        return {k: self[c][0].item() for k, c in known.items() if c in self.columns and len(self)}
+
+    @property
+    def planned(self) -> int | None:
+        """How many rows the run set out to write, if that is known."""
+        return len(planned_indices(self.meta)) if self.meta else None
+
+    @property
+    def finished(self) -> bool | None:
+        """Whether the run reached its end; None if nothing tells."""
+        if self.cut_off:
+            return False
+        return len(self) == self.planned if self.meta else None
+
+    @property
+    def rule(self) -> Rule | None:
+        """How counts became radii, for our own `certify` logs."""
+        if not self.meta or self.kind != "certify":
+            return None
+        return Rule(*(self.settings[name] for name in Rule._fields))
+
+    def recompute(self, formula: str | None = None, alpha: float | None = None) -> "Log":
+        """The same votes under another formula or alpha. Choose them for all inputs at once."""
+        if self.meta is None or self.rule is None or "runner_up_count" not in self.columns:
+            raise ValueError(
+                f"{self.name}: radii can be recomputed only for a smoothjax certify log with its "
+                "vote counts and its .json settings file."
+            )
+        changes: dict[str, Any] = {"formula": formula, "alpha": alpha}
+        changes = {name: value for name, value in changes.items() if value is not None}
+        rule = self.rule._replace(**changes).checked()
+        radius, p_lower = rule.apply(self["count"], self["runner_up_count"], self.settings["sigma"])
+        predict = np.where(radius > 0, self["selected"], ABSTAIN)
+        columns = self.columns | {
+            "radius": radius, "p_lower": p_lower, "predict": predict,
+            "correct": predict == self["label"],
+        }  # fmt: skip
+        meta = self.meta | {"settings": self.settings | changes}
+        return dataclasses.replace(self, columns=columns, meta=meta)
+
+
+def read_log(path: _files.PathLike) -> Log:
+    """Read one of our logs or one from the field's scripts, also after a spreadsheet saved it."""
+    path = Path(path)
+    columns, cut_off = parsing.parse(path)
+    meta = read_settings(path)
+    if meta and (strays := np.setdiff1d(columns["idx"], planned_indices(meta))).size:
+        raise ValueError(
+            f"{path} has a row for idx {strays[0]}, which {settings_path(path).name} does not "
+            "plan. The two do not belong together; join shards with report --merge."
+        )
+    return Log(str(path), columns, meta, cut_off)
+
+
+def merge_logs(logs: Sequence[Log]) -> Log:
+    """Join the shards of one run, after checking their settings, overlaps and gaps."""
+    first = logs[0]
+    for log in logs[1:]:
+        if (log.meta is None) != (first.meta is None) or set(log.columns) != set(first.columns):
+            raise ValueError(f"{first.name} and {log.name} are not the same kind of log.")
+        if first.meta and log.meta:
+            changed = _files.differences(first.meta, {name: log.meta[name] for name in IDENTITY})
+        else:
+            changed = _files.differences(first.settings, log.settings)
+        if changed:
+            raise ValueError(f"{log.name} does not belong with {first.name}: {'; '.join(changed)}.")
+    for a, b in itertools.combinations(logs, 2):
+        if (both := np.intersect1d(a["idx"], b["idx"])).size:
+            raise ValueError(
+                f"{a.name} and {b.name} overlap in {both.size} inputs, first at idx {both[0]}."
+            )
+    columns = {name: np.concatenate([log[name] for log in logs]) for name in first.columns}
+    order = np.argsort(columns["idx"])
+    meta = first.meta and first.meta | {"shard": [0, 1]}
+    if meta:
+        covered = np.concatenate([planned_indices(log.meta) for log in logs if log.meta])
+        if (gap := np.setdiff1d(planned_indices(meta), covered)).size:
+            raise ValueError(
+                f"The shards leave a gap: {gap.size} planned inputs are missing from all of them, "
+                f"first idx {gap[0]}. Pass every shard of the run."
+            )
+    return Log(
+        f"{first.name} and {len(logs) - 1} more" if len(logs) > 1 else first.name,
+        {name: column[order] for name, column in columns.items()},
+        meta,
+        any(log.cut_off for log in logs),
+    )

@@ -1,0 +1,179 @@
+"""The numbers that a report gives for logs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from smoothjax import _checks
+from smoothjax.results.logs import Log
+from smoothjax.smoothing import confidence
+from smoothjax.smoothing.decisions import ABSTAIN
+
+DEFAULT_RADII = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)
+_UNKNOWN_UNITS = "L2 distance in the units of the certified inputs (not recorded in this log)"
+
+
+def certified_accuracy(log: Log, radii: Sequence[float] | np.ndarray) -> np.ndarray:
+    """The share of inputs that are correct with a radius of at least r, for each r.
+
+    NaN where the log cannot tell: a `certify_at` log answers for its own radius only.
+    """
+    wanted = np.asarray(radii, np.float64)
+    if log.kind == "predict" or not len(log):
+        return np.full(wanted.shape, np.nan)
+    ordered = np.sort(log["radius"][log["correct"]])
+    shares = (len(ordered) - np.searchsorted(ordered, wanted)) / len(log)
+    if log.kind == "certify_at":
+        return np.where(wanted == log.settings["radius"], shares, np.nan)
+    return shares
+
+
+def average_radius(log: Log) -> float | None:
+    """ACR: the mean of `correct * radius`. Only a full `certify` log has one."""
+    if log.kind != "certify" or not len(log):
+        return None
+    return float(np.mean(log["radius"] * log["correct"]))
+
+
+def envelope(logs: Sequence[Log], radii: Sequence[float] | np.ndarray) -> np.ndarray:
+    """At each radius, the best of the logs' curves. It is no single classifier, and has no ACR."""
+    return np.fmax.reduce([certified_accuracy(log, radii) for log in logs])
+
+
+def radius_cap(log: Log) -> float | None:
+    """The radius of a unanimous vote. Without settings, the largest radius if it recurs."""
+    if rule := log.rule:
+        return float(rule.apply(rule.n, 0, log.settings["sigma"])[0])
+    if log.kind != "certify" or not len(log):
+        return None
+    largest = float(log["radius"].max())
+    return largest if largest and np.count_nonzero(log["radius"] == largest) > 1 else None
+
+
+def _listed(values: np.ndarray) -> list[float | None]:
+    return [None if np.isnan(value) else value for value in values.tolist()]
+
+
+def _interval(share: float | None, size: int, level: float) -> list[float] | None:
+    if share is None:
+        return None
+    hits, tail = round(share * size), (1 - level) / 2
+    bounds = confidence.lower_bound(hits, size, tail), confidence.upper_bound(hits, size, tail)
+    return [float(bound) for bound in bounds]
+
+
+def default_radii(logs: Sequence[Log]) -> list[float]:
+    """The field's usual radii, and those of any `certify_at` logs."""
+    own = {log.settings["radius"] for log in logs if "radius" in log.settings}
+    return sorted(own | set(DEFAULT_RADII if any(log.kind == "certify" for log in logs) else ()))
+
+
+def summarize(
+    log: Log, radii: Sequence[float] | None = None, level: float = 0.95
+) -> dict[str, Any]:
+    """A log's results as JSON values. Shares are fractions, and None where the log cannot tell.
+
+    Intervals are Clopper-Pearson at `level`. They cover the choice of inputs, for this run's key.
+    """
+    level = _checks.probability("level", level)
+    radii = default_radii([log]) if radii is None else radii
+    radii = [_checks.non_negative("radius", radius) for radius in radii]
+    if not len(log):
+        raise ValueError(f"{log.name} has no rows yet: the run is unfinished.")
+    shares, cap = _listed(certified_accuracy(log, radii)), radius_cap(log)
+    per_class = []
+    for label in np.unique(log["label"]).tolist():
+        rows = log["label"] == label
+        part = Log(log.name, {name: values[rows] for name, values in log.columns.items()}, log.meta)
+        per_class.append({"label": label} | _basics(part, radii))
+    return {
+        "log": log.name,
+        "kind": log.kind,
+        "finished": log.finished,
+        "planned": log.planned,
+        "radii": radii,
+        **_basics(log, radii),
+        "intervals": [_interval(share, len(log), level) for share in shares],
+        "interval_level": level,
+        "majority_baseline": max(part["examples"] for part in per_class) / len(log),
+        "radius_cap": cap,
+        "past_cap": [cap is not None and radius > cap for radius in radii],
+        "units": (log.meta or {}).get("units", _UNKNOWN_UNITS),
+        "settings": log.settings,
+        "per_class": per_class,
+        "notes": _notes(log),
+    }
+
+
+def _basics(log: Log, radii: Sequence[float]) -> dict[str, Any]:
+    return {
+        "examples": len(log),
+        "accuracy": None if log.kind == "certify_at" else float(log["correct"].mean()),
+        "abstentions": int(np.count_nonzero(log["predict"] == ABSTAIN)),
+        "acr": average_radius(log),
+        "certified_accuracy": _listed(certified_accuracy(log, radii)),
+    }
+
+
+def _notes(log: Log) -> list[str]:
+    notes = []
+    if log.cut_off:
+        notes.append("Unfinished: the last line is cut off and was left out.")
+    if log.planned is not None and len(log) < log.planned:
+        notes.append(f"Unfinished: {len(log):,} of {log.planned:,} planned inputs.")
+    if log.meta and log.meta["shard"][1] > 1:
+        notes.append(
+            "Shard {}/{} of a larger run; join them with --merge.".format(*log.meta["shard"])
+        )
+    if cause := likely_cause(log):
+        notes.append(cause)
+    return notes
+
+
+def likely_cause(log: Log) -> str | None:
+    """One line on why nearly every input abstains or is wrong, if that is so."""
+    if len(log) < 5:
+        return None
+    abstained = np.mean(log["predict"] == ABSTAIN)
+    chance = np.unique(log["label"], return_counts=True)[1].max() / len(log)
+    if log["correct"].mean() > min(0.25, 1.5 * chance):
+        return None
+    meta, settings = log.meta or {}, log.settings
+    sigma, trained = settings.get("sigma"), meta.get("trained_sigma")
+    quiet = meta.get("accuracy_without", {})
+    if quiet.get("weight_noise", 0) > 0.4:
+        cause = (
+            f"the weight noise ({settings['weight_sigma']}) is too large; lower it, or use "
+            "--weight-sigma auto"
+        )
+    elif sigma and trained is not None and not trained / 1.5 <= sigma <= trained * 1.5:
+        cause = f"a sigma mismatch: sigma={sigma:g}, for a model trained at {trained:g}"
+    elif quiet.get("any_noise", 1) <= 0.4:
+        cause = "the model is wrong even without noise; check its normalisation and the labels"
+    elif log.kind == "certify_at":
+        cause = f"radius {settings['radius']:g} is too large for this sigma and n"
+    elif abstained > 0.5 and settings.get("n", 1000) < 100:
+        cause = f"n={settings['n']} is too small"
+    elif "any_noise" in quiet:
+        cause = f"sigma={sigma:g} is too large for this model; train it with that noise"
+    else:
+        cause = "weight noise too large, a sigma mismatch with training, or n too small"
+    what = "abstains" if abstained > 0.9 else "abstains or is wrong"
+    return f"Almost every input {what}. Likely cause: {cause}."
+
+
+def comparison_notes(logs: Sequence[Log]) -> list[str]:
+    """What keeps these logs from being compared like for like."""
+    notes = []
+    for name in ("n", "alpha", "formula", "runner_up"):
+        values = {log.settings[name] for log in logs if name in log.settings}
+        if len(values) > 1:
+            notes.append(f"The logs differ in {name}: {', '.join(map(str, sorted(values)))}.")
+    if any(log.meta for log in logs) and not all(log.meta for log in logs):
+        notes.append("Some logs record no settings, so their n, alpha and formula may differ.")
+    examples = {frozenset(zip(g["idx"].tolist(), g["label"].tolist(), strict=True)) for g in logs}
+    if len(examples) > 1:
+        sizes = ", ".join(f"{len(log):,}" for log in logs)
+        notes.append(f"The logs cover different inputs ({sizes} examples); mind the intervals.")
+    return notes

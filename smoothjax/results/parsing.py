@@ -1,0 +1,168 @@
+"""Reading a log's table, as our writer, the field's scripts or a spreadsheet left it."""
+
+import codecs
+import csv
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from smoothjax import _checks, _files
+
+_REQUIRED = ("idx", "label", "predict", "correct")
+_INTEGERS = ("idx", "label", "predict", "selected", "count", "runner_up_count", "n")
+_REALS = ("radius", "p_lower", "at_radius")
+_TRUTHS = {"true": True, "false": False, "yes": True, "no": False}
+_HEADER_LINES = 50
+_REAL = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+# "1.000" and "1,000" may be one or a thousand, so exactly three zeros are left out here.
+_INTEGER = re.compile(r"([+-]?[0-9]{1,18})([.,](0{0,2}|0{4,}))?")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:([,.' \u00a0\u202f])[0-9]{3}){1,5}")
+
+Row = tuple[int, list[str]]  # line number, cells
+
+
+def parse(path: Path) -> tuple[dict[str, np.ndarray], bool]:
+    """The known columns, and whether an incomplete last line was left out."""
+    text = _decode(path)
+    lines = re.split(r"\r\n|\n|\r", text)
+    start, delimiter, header = _find_header(lines, path)
+    rows = [
+        (number, cells)
+        for number, cells in _rows(lines, start + 1, delimiter, path)
+        if any(cells) and _names(cells) != header  # Blank rows, and headers of joined logs.
+    ]
+    width = max(index for index, name in enumerate(header) if name) + 1
+    cut_off = False
+    if rows and rows[-1][0] == len(lines):  # The last line has no line ending.
+        number, cells = rows[-1]
+        cut_off = len(cells) < width or not cells[width - 1]
+        fate = "is cut off and was left out" if cut_off else (
+            "has no line ending and may be cut off; it has every column, so it is counted"
+        )  # fmt: skip
+        warnings.warn(f"{path}: line {number} {fate}.", _checks.SmoothjaxWarning, stacklevel=3)
+        rows = rows[:-1] if cut_off else rows
+    for number, cells in rows:
+        if len(cells) < width or any(cells[width:]):
+            raise ValueError(
+                f"{path}, line {number}: {len(cells)} fields where the header has {width}. The "
+                "line is cut off or garbled; repair or delete it."
+            )
+    table = _Table(path, header, rows)
+    columns = {name: table.integers(name) for name in _INTEGERS if name in header}
+    columns |= {name: table.reals(name) for name in _REALS if name in header}
+    columns["correct"] = table.truths("correct")
+    table.check(columns)
+    return columns, cut_off
+
+
+def _decode(path: Path) -> str:
+    _files.check_size(path.stat().st_size, str(path))
+    content = path.read_bytes()
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise ValueError(f"{path} is a workbook or an archive. Save the log as TSV or CSV text.")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", "replace")
+    # Only titles can hold anything but ASCII, so their encoding does not matter.
+    return content.decode("utf-8-sig", "replace").rstrip("\x1a")
+
+
+def _rows(lines: list[str], start: int, delimiter: str, path: Path) -> Iterator[Row]:
+    for number, line in enumerate(lines[start:], start + 1):
+        try:
+            cells = line.split() if delimiter == " " else next(
+                csv.reader([line], delimiter=delimiter, skipinitialspace=True), []
+            )  # fmt: skip
+        except csv.Error as error:
+            raise ValueError(f"{path}, line {number} is not a row of a log ({error}).") from error
+        if not line.lstrip().startswith("#"):
+            yield number, [cell.strip().replace("\u2212", "-") for cell in cells]
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [re.sub(r"[\s-]+", "_", cell.lstrip("\ufeff").lower()) for cell in cells]
+
+
+def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
+    closest: set[str] = set()
+    for index in range(min(len(lines), _HEADER_LINES)):
+        for delimiter in "\t,;| ":
+            for _, cells in _rows(lines[: index + 1], index, delimiter, path):
+                names = _names(cells)
+                closest = max(closest, set(_REQUIRED) & set(names), key=len)
+                if len(closest) == len(_REQUIRED):
+                    if twice := [name for name in names if name and names.count(name) > 1]:
+                        raise ValueError(f"{path} has two columns called {twice[0]}.")
+                    return index, delimiter, names
+    lacking = ", ".join(name for name in _REQUIRED if name not in closest)
+    raise ValueError(
+        f"{path} is {'not a log' if any(lines) else 'empty'}: no header has the columns {lacking}. "
+        "A log starts with: idx label predict radius correct time."
+    )
+
+
+class _Table:
+    """Cells by column, with errors that name the line."""
+
+    def __init__(self, path: Path, header: list[str], rows: list[Row]) -> None:
+        self.path, self.lines = path, [number for number, _ in rows]
+        self.cells = {name: [row[i] for _, row in rows] for i, name in enumerate(header) if name}
+        reals = "".join(cell for name in _REALS for cell in self.cells.get(name, ()))
+        self.decimal_marks = set(reals) & set(".,")
+
+    def fail(self, row: int, column: str, problem: str) -> ValueError:
+        value = self.cells[column][row][:40]
+        return ValueError(f"{self.path}, line {self.lines[row]}: {column} is {value!r}, {problem}.")
+
+    def integers(self, column: str) -> np.ndarray:
+        values = []
+        for row, cell in enumerate(self.cells[column]):
+            # The radii show which mark is the decimal one, and so which can group thousands.
+            grouped = _GROUPED.fullmatch(cell)
+            if grouped and self.decimal_marks and grouped[1] not in self.decimal_marks:
+                values.append(int(re.sub(r"\D", "", cell)))
+            elif match := _INTEGER.fullmatch(cell):
+                values.append(int(match[1]))
+            else:
+                raise self.fail(row, column, "not a plain whole number")
+        return np.array(values, np.int64)
+
+    def reals(self, column: str) -> np.ndarray:
+        values = []
+        for row, cell in enumerate(self.cells[column]):
+            value = float(cell.replace(",", ".")) if _REAL.fullmatch(cell) else math.nan
+            if not 0 <= value < math.inf:
+                raise self.fail(row, column, "not a finite number of 0 or more (NaN is no result)")
+            if "," in cell and len(self.decimal_marks) > 1:
+                raise self.fail(row, column, "but other rows have decimal points")
+            values.append(value)
+        return np.array(values, np.float64)
+
+    def truths(self, column: str) -> np.ndarray:
+        values = []
+        for row, cell in enumerate(self.cells[column]):
+            number = re.fullmatch(r"([01])([.,]0{0,2})?", cell)
+            if not number and cell.lower() not in _TRUTHS:
+                raise self.fail(row, column, "not 0, 1, TRUE or FALSE")
+            values.append(number[1] == "1" if number else _TRUTHS[cell.lower()])
+        return np.array(values, bool)
+
+    def check(self, columns: dict[str, np.ndarray]) -> None:
+        """Refuse rows that contradict themselves or each other."""
+        idx, label, predict = columns["idx"], columns["label"], columns["predict"]
+        repeated = np.ones(len(idx), bool)
+        repeated[np.unique(idx, return_index=True)[1]] = False
+        problems = [
+            (repeated, "idx", "a duplicate of an earlier row"),
+            (label < 0, "label", "but classes are numbered from 0"),
+            (predict < -1, "predict", "neither a class nor -1"),
+            (columns["correct"] != (predict == label), "correct", "at odds with label and predict"),
+        ]
+        if "count" in columns and "n" in columns:
+            problems.append((columns["count"] > columns["n"], "count", "more than n"))
+        for bad, column, problem in problems:
+            if bad.any():
+                raise self.fail(int(bad.argmax()), column, problem)

@@ -1,0 +1,108 @@
+"""Appending to a log so that it survives any interruption."""
+
+import contextlib
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from smoothjax import _checks, _files
+from smoothjax.results import logs, parsing
+
+
+class LogWriter:
+    """A log, its settings file, and the partial counts of the block in progress.
+
+    Constructing one only reads: it finds how many planned rows are `done`, or refuses a file
+    that another run wrote. The caller holds the lock.
+    """
+
+    def __init__(self, path: Path, meta: dict[str, Any], overwrite: bool) -> None:
+        self.path, self.meta = path, meta
+        self._partial = path.with_name(path.name + ".partial")
+        self._header = "\t".join(logs.COLUMNS[meta["kind"]]).encode() + b"\n"
+        identity = {name: meta[name] for name in (*logs.IDENTITY, "shard")}
+        self._run = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+        self.done, self._size = 0, 0
+        if overwrite or not path.exists() or path.stat().st_size == 0:
+            return
+        stored = logs.read_settings(path)
+        changed = _files.differences(stored, identity) if stored else ["it has no settings file"]
+        if changed:
+            raise self._refusal("; ".join(changed))
+        content = path.read_bytes()
+        if not content.startswith(self._header):
+            raise self._refusal("its header has been changed")
+        self._size = content.rfind(b"\n") + 1  # A cut-off line is written again.
+        self.done = content.count(b"\n") - 1
+        with warnings.catch_warnings(action="ignore", category=_checks.SmoothjaxWarning):
+            found = parsing.parse(path)[0]["idx"][: self.done]
+        if len(found) != self.done or not np.array_equal(
+            found, logs.planned_indices(meta)[: self.done]
+        ):
+            raise self._refusal("its rows are not the planned ones in order")
+
+    def _refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"{self.path} exists and this run cannot resume it: {reason}. "
+            "Choose another file, or pass --overwrite (overwrite=True)."
+        )
+
+    def begin(self) -> None:
+        """Make the files ready for `append`."""
+        if self._size:
+            if self.path.stat().st_size > self._size:
+                os.truncate(self.path, self._size)
+            return
+        # In this order, old rows never stand beside new settings.
+        with _files.replacing(logs.settings_path(self.path)) as temporary:
+            _files.write_json(temporary, self.meta)
+            self.path.unlink(missing_ok=True)
+            self._partial.unlink(missing_ok=True)
+        _files.write_text(self.path, self._header.decode())
+        self._size = len(self._header)
+
+    def append(self, columns: Mapping[str, np.ndarray], seconds: float) -> None:
+        """Add the rows of one block, all of them or none. They share its `seconds` equally."""
+        count = len(columns["idx"])
+        minutes, second = divmod(round(seconds / count, 6), 60)
+        time = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{second:09.6f}"
+        # A float's repr reads back exactly, so no radius is rounded up.
+        cells = [
+            [time] * count if name == "time" else [repr(v) for v in (columns[name] + 0).tolist()]
+            for name in logs.COLUMNS[self.meta["kind"]]
+        ]
+        text = "".join("\t".join(row) + "\n" for row in zip(*cells, strict=True)).encode()
+        try:
+            with self.path.open("ab") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.truncate(self.path, self._size)
+            raise OSError(
+                error.errno,
+                f"Cannot write {self.path}: {error.strerror}. Its {self.done} rows are whole; "
+                "make room and run the same command to resume",
+            ) from error
+        self._size += len(text)
+        self.done += count
+        self._partial.unlink(missing_ok=True)
+
+    def save_partial(self, state: dict[str, Any]) -> None:
+        """Record the progress of the block that follows the rows written."""
+        _files.write_json(self._partial, {"run": self._run, "done": self.done, "state": state})
+
+    def load_partial(self) -> dict[str, Any] | None:
+        """What `save_partial` recorded, if it is about this run's next block."""
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            saved = json.loads(self._partial.read_text())
+            if self._size and (saved["run"], saved["done"]) == (self._run, self.done):
+                return saved["state"]
+        return None

@@ -1,0 +1,81 @@
+"""Choices that the command line and the experiments make in the same way."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from smoothjax import _checks, _files
+from smoothjax.data.splits import Split
+from smoothjax.models import registry
+from smoothjax.models.base import Network
+from smoothjax.smoothing.sharpness import sharpness_sigma
+
+_PURPOSES = ("certify", "train", "sharpness", "bound", "attack")
+
+
+def key_for(purpose: str, seed: int) -> jax.Array:
+    """The key of one stage. For "certify" it is `jax.random.key(seed)`, as a user would write."""
+    seed = _checks.whole("seed", seed, 0, 2**31 - 1)
+    if purpose == "certify":
+        return jax.random.key(seed)
+    # Drawing normals is most of an MLP's training time, and Philox draws them faster.
+    return jax.random.fold_in(jax.random.key(seed, impl="philox4x32"), _PURPOSES.index(purpose))
+
+
+def new_model(arch: str, dataset: str, split: Split, sigma: float, **fields: Any) -> Network:
+    """A module with the data set's usual normalisation, or one fitted on the training split."""
+    mean, std = registry.NORMALIZATIONS.get(dataset) or _fit_normalization(split, sigma)
+    if arch == "mlp" and len(split.input_shape) > 1:
+        # One mean and std for all channels keep the dense sampler applicable.
+        mean, std = float(np.mean(mean)), float(np.mean(std))
+    return registry.build(arch, split.num_classes, mean=mean, std=std, **fields)
+
+
+def _fit_normalization(split: Split, sigma: float) -> tuple[Any, Any]:
+    """Mean and spread for each feature or channel, as the model sees it: with the noise."""
+    tabular = len(split.input_shape) == 1 and split.input_range is None
+    width = split.input_shape[-1] if tabular or len(split.input_shape) == 3 else 1
+    sample = split.evenly_spaced(None if tabular else 2**25 // int(np.prod(split.input_shape)) + 1)
+    values = split.inputs(sample).reshape(-1, width)
+    spread = np.sqrt(values.var(0, dtype=np.float64) + sigma**2)
+    mean, std = values.mean(0, dtype=np.float64), np.where(spread > 0, spread, 1)
+    return (mean.item(), std.item()) if width == 1 else (tuple(mean.tolist()), tuple(std.tolist()))
+
+
+def tolerated_sigma(
+    seed: int,
+    model: Any,
+    params: Any,
+    dataset: str,
+    training: Split,
+    examples: int | None = None,
+    draws: int = 50,
+    resolution: float = 0.01,
+) -> float:
+    """The sharpness search of section C.2 on evenly spaced training examples.
+
+    The tolerance is the paper's: 2% on MNIST and 5% elsewhere.
+    """
+    examples = examples or min(10_000, 2**23 // int(np.prod(training.input_shape)) + 200)
+    chosen = training.evenly_spaced(examples)
+    return sharpness_sigma(
+        key_for("sharpness", seed), model, params, training.inputs(chosen), training.labels[chosen],
+        0.02 if dataset == "mnist" else 0.05, draws=draws, resolution=resolution,
+    )  # fmt: skip
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled programs between runs, unless JAX has been told where to do so already."""
+    if jax.config.jax_compilation_cache_dir is not None or jax.process_count() > 1:  # type: ignore[attr-defined]
+        return
+    import pooch
+
+    folder = Path(pooch.os_cache("smoothjax")) / "compiled"
+    try:
+        _files.require_writable(folder)
+    except OSError:
+        return  # The cache only saves time.
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
