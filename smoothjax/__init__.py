@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from smoothjax.training.checkpoints import load_model, save_model
     from smoothjax.training.loop import train
     from smoothjax.training.regularizers import correlation_penalty
+    from smoothjax.training.robustness import attack, attack_radius
 
 _SUBPACKAGES = ("bounds", "data", "devices", "models", "results", "training")
 _HOMES = {
@@ -37,13 +38,14 @@ _HOMES = {
     "training.checkpoints": ("load_model", "save_model"),
     "training.loop": ("train",),
     "training.regularizers": ("correlation_penalty",),
+    "training.robustness": ("attack", "attack_radius"),
 }
 
 __all__ = [
-    "ABSTAIN", "Certificate", "Decision", "SmoothjaxWarning", "bounds", "certify", "certify_at",
-    "certify_dataset", "correlation_penalty", "data", "devices", "gaussian_radius", "kl_radius",
-    "load_model", "lower_bound", "models", "predict", "relative_sigma", "results", "sample_votes",
-    "save_model", "sharpness_sigma", "train", "training",
+    "ABSTAIN", "Certificate", "Decision", "SmoothjaxWarning", "attack", "attack_radius", "bounds",
+    "certify", "certify_at", "certify_dataset", "correlation_penalty", "data", "devices",
+    "gaussian_radius", "kl_radius", "load_model", "lower_bound", "models", "predict",
+    "relative_sigma", "results", "sample_votes", "save_model", "sharpness_sigma", "train", "training",
 ]  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """Paths into pytrees, their digests, and the question whether we are being traced."""
 
 import hashlib
+import re
 from typing import Any
 
 import jax
@@ -22,6 +23,11 @@ def with_paths(tree: Any, keep_none: bool = False) -> list[tuple[Path, Any]]:
 def show(path: Path) -> str:
     """A path as it appears in messages."""
     return "/".join(path) or "(the root)"
+
+
+def natural_order(name: str) -> list[Any]:
+    """A sort key that puts Dense_2 before Dense_10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def is_traced(*trees: Any) -> bool:

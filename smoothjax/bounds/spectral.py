@@ -1,6 +1,5 @@
 """Norms of weight matrices and of convolutions."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -34,11 +33,10 @@ def kernels(params: Any) -> dict[str, np.ndarray]:
     }
     if not found:
         raise ValueError("params holds no weight matrices.")
-
-    def natural(name: str) -> list[Any]:
-        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
-
-    return {name: np.asarray(found[name], np.float64) for name in sorted(found, key=natural)}
+    return {
+        name: np.asarray(found[name], np.float64)
+        for name in sorted(found, key=_trees.natural_order)
+    }
 
 
 def layer_norms(params: Any) -> list[LayerNorms]:

@@ -98,14 +98,13 @@ class ImageSplit(Split):
                     "expected. Resize the images, or give an image size (--image-size)."
                 )
             if image.mode.startswith(_DEEP_MODES):
-                if self._expected.value_range is None:
+                limits = self._expected.value_range or self._expected.training_range
+                if limits is None:
                     raise ValueError(
                         f"{name} has 16 or more bits a pixel, so its range must be stated, for "
                         "example --range 0,65535."
                     )
-                image = Image.fromarray(
-                    rescale(np.asarray(image), self._expected.value_range, name)
-                )
+                image = Image.fromarray(rescale(np.asarray(image), limits, name))
             else:
                 if image.mode == "P":
                     image = image.convert("RGBA")

@@ -104,10 +104,12 @@ def _as_layout(x: np.ndarray, expected: Expected) -> np.ndarray:
 
 
 def _as_values(x: np.ndarray, expected: Expected, source: str) -> np.ndarray:
-    if x.dtype == np.uint8 and expected.value_range is None:
-        return x
     if expected.value_range is not None:
         return rescale(x, expected.value_range, source)
+    if x.dtype == np.uint8:
+        return x
+    if expected.training_range and (x.dtype.kind != "f" or x.min() < 0 or x.max() > 1):
+        return rescale(x, expected.training_range, source)
     if x.dtype.kind in "iu" and x.ndim > 2:
         raise ValueError(
             f"{source} holds {x.dtype} images with values from {x.min()} to {x.max()}. Their "

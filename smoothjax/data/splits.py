@@ -19,6 +19,8 @@ class Expected(NamedTuple):
     Attributes:
         image_size: Resize and crop images to this square, as is usual for ImageNet.
         value_range: The stored values that stand for 0 and 1, where the type does not say.
+        training_range: The `value_range` of the model's training data. It stands in for that,
+            except on bytes and on floats that are already in [0, 1].
     """
 
     input_shape: tuple[int, ...] | None = None
@@ -26,6 +28,7 @@ class Expected(NamedTuple):
     classes: tuple[str, ...] | None = None
     image_size: int | None = None
     value_range: tuple[float, float] | None = None
+    training_range: tuple[float, float] | None = None
 
 
 class Split(abc.ABC):

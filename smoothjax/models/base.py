@@ -58,9 +58,3 @@ def _frozen(value: object) -> object:
 def activate(x: jax.Array, linear: bool) -> jax.Array:
     """ReLU, or nothing in the linearised network."""
     return x if linear else nn.relu(x)
-
-
-def pool(x: jax.Array, linear: bool, size: int, stride: int, pad: int = 0) -> jax.Array:
-    """Max-pooling, or average-pooling in the linearised network."""
-    reduce = nn.avg_pool if linear else nn.max_pool
-    return reduce(x, (size, size), (stride, stride), ((pad, pad), (pad, pad)))

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from smoothjax.models.base import Network, activate, pool
+from smoothjax.models.base import Network, activate
 
 
 class _Layers(NamedTuple):
@@ -107,10 +107,41 @@ class ResNet50(Network):
     def __call__(self, x: jax.Array, train: bool = False, linear: bool = False) -> jax.Array:
         make = _Layers(train, linear, self.dtype)
         x = make.relu(make.norm("bn1", make.conv("conv1", _images(self, x), 64, 7, 2)))
-        x = pool(x, linear, 3, 2, pad=1)
+        x = (nn.avg_pool if linear else nn.max_pool)(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for stage, (width, blocks) in enumerate(((64, 3), (128, 4), (256, 6), (512, 3)), 1):
             for block in range(blocks):
                 stride = 2 if stage > 1 and block == 0 else 1
                 convs = ((width, 1, 1), (width, 3, stride), (4 * width, 1, 1))
                 x = _Block(make, convs, name=f"layer{stage}_{block}")(x)
         return make.head(x, self.num_classes)
+
+
+class _PreActBlock(nn.Module):
+    layers: _Layers
+    width: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        make = self.layers
+        y = make.relu(make.norm("bn1", x))
+        if self.stride > 1 or x.shape[-1] != self.width:
+            x = make.conv("shortcut_0", y, self.width, 1, self.stride)
+        y = make.conv("conv1", y, self.width, 3, self.stride)
+        return x + make.conv("conv2", make.relu(make.norm("bn2", y)), self.width, 3)
+
+
+class PreActResNet18(Network):
+    """The pre-activation ResNet-18 for 32x32 images that adversarial training usually reports."""
+
+    num_classes: int = 10
+    dtype: Any = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False, linear: bool = False) -> jax.Array:
+        make = _Layers(train, linear, self.dtype)
+        x = make.conv("conv1", _images(self, x), 64, 3)
+        for stage, width in enumerate((64, 128, 256, 512), 1):
+            x = _PreActBlock(make, width, 2 if stage > 1 else 1, name=f"layer{stage}_0")(x)
+            x = _PreActBlock(make, width, 1, name=f"layer{stage}_1")(x)
+        return make.head(make.relu(make.norm("bn", x)), self.num_classes)

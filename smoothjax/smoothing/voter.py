@@ -166,15 +166,20 @@ class Voter:
         layout: Layout,
         rows: np.ndarray | None = None,
         advance: Callable[[float], None] = lambda votes: None,
+        x: np.ndarray | None = None,
     ) -> Any:
-        """Counts, (inputs, classes), of the given draws on all inputs, or on `rows` of them."""
+        """Counts, (inputs, classes), of the given draws on the inputs, or on `rows` of them.
+
+        `x` stands in for the inputs given at first. The caller checks its values.
+        """
         if self.traced:
             return self._count_traced(key, draws, layout)
-        rows = np.arange(len(self.x)) if rows is None else rows
+        x = self.x if x is None else x
+        rows = np.arange(len(x)) if rows is None else rows
         counts = np.zeros((len(rows), self.classifier.num_classes), np.int64)
         for first in range(0, len(rows), layout.inputs):
             ids = rows[first : first + layout.inputs]
-            for made, more in self.chunks(key, self.x[ids], ids, draws, layout):
+            for made, more in self.chunks(key, x[ids], ids, draws, layout):
                 counts[first : first + len(ids)] += more
                 advance(made * len(ids))
         return counts

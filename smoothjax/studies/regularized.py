@@ -8,8 +8,9 @@ from typing import Any
 from smoothjax.data import Split, load_dataset
 from smoothjax.studies import setups
 from smoothjax.studies.experiment import Experiment
-from smoothjax.training import Recipe, paper_recipe, train
+from smoothjax.training import Recipe, paper_recipe
 from smoothjax.training.checkpoints import load_model
+from smoothjax.training.loop import train
 
 
 @dataclasses.dataclass
@@ -57,7 +58,7 @@ class Family:
         train(
             setups.key_for("train", seed), model, self.training,
             self.recipe.replace(penalty_weight=weight), params=params, out=self.folder(weight, seed),
-            info={"dataset": Path(self.dataset).name}, progress=progress and self.experiment.progress,
+            info={"dataset": setups.dataset_name(self.dataset)}, progress=progress and self.experiment.progress,
         )  # fmt: skip
         return load_model(self.folder(weight, seed))[:2]
 

@@ -7,10 +7,13 @@ import jax
 import numpy as np
 
 from smoothjax import _checks, _files
+from smoothjax.data.normalization import fit_normalization
+from smoothjax.data.sources import NAMED
 from smoothjax.data.splits import Split
 from smoothjax.models import registry
 from smoothjax.models.base import Network
 from smoothjax.smoothing.sharpness import sharpness_sigma
+from smoothjax.training import Recipe, best_recipe, paper_recipe, s2o_recipe
 
 _PURPOSES = ("certify", "train", "sharpness", "bound", "attack")
 
@@ -24,24 +27,27 @@ def key_for(purpose: str, seed: int) -> jax.Array:
     return jax.random.fold_in(jax.random.key(seed, impl="philox4x32"), _PURPOSES.index(purpose))
 
 
+def dataset_name(dataset: str) -> str:
+    """A data set's name for stored files, without the path that led to it."""
+    return dataset if dataset in NAMED or dataset.startswith("tfds:") else f"./{Path(dataset).name}"
+
+
 def new_model(arch: str, dataset: str, split: Split, sigma: float, **fields: Any) -> Network:
     """A module with the data set's usual normalisation, or one fitted on the training split."""
-    mean, std = registry.NORMALIZATIONS.get(dataset) or _fit_normalization(split, sigma)
-    if arch == "mlp" and len(split.input_shape) > 1:
-        # One mean and std for all channels keep the dense sampler applicable.
-        mean, std = float(np.mean(mean)), float(np.mean(std))
+    if dataset not in NAMED or dataset not in registry.NORMALIZATIONS:
+        mean, std = fit_normalization(split, sigma, pooled=arch == "mlp")
+    else:
+        mean, std = registry.NORMALIZATIONS[dataset]
+        if arch == "mlp":
+            mean, std = float(np.mean(mean)), float(np.mean(std))
     return registry.build(arch, split.num_classes, mean=mean, std=std, **fields)
 
 
-def _fit_normalization(split: Split, sigma: float) -> tuple[Any, Any]:
-    """Mean and spread for each feature or channel, as the model sees it: with the noise."""
-    tabular = len(split.input_shape) == 1 and split.input_range is None
-    width = split.input_shape[-1] if tabular or len(split.input_shape) == 3 else 1
-    sample = split.evenly_spaced(None if tabular else 2**25 // int(np.prod(split.input_shape)) + 1)
-    values = split.inputs(sample).reshape(-1, width)
-    spread = np.sqrt(values.var(0, dtype=np.float64) + sigma**2)
-    mean, std = values.mean(0, dtype=np.float64), np.where(spread > 0, spread, 1)
-    return (mean.item(), std.item()) if width == 1 else (tuple(mean.tolist()), tuple(std.tolist()))
+def named_recipe(name: str, dataset: str, arch: str, sigma: float) -> Recipe:
+    """The recipe called "paper", "best" or "s2o", at this input noise."""
+    if _checks.one_of("recipe", name, ("paper", "best", "s2o")) == "best":
+        return best_recipe(dataset, arch, sigma)
+    return s2o_recipe().replace(sigma=sigma) if name == "s2o" else paper_recipe(dataset, sigma)
 
 
 def tolerated_sigma(

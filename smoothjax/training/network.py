@@ -12,7 +12,7 @@ from smoothjax.models.linear import accepts
 from smoothjax.smoothing.noise import WeightNoise, safe_sqrt
 
 # Training derives every key with fold_in. These tags keep the uses of an example's key apart.
-_INPUT_NOISE, _UNIT_NOISE, _COPIES = 101, 200, 1000
+_DROPOUT, _INPUT_NOISE, ATTACK_START, _UNIT_NOISE, _COPIES = 100, 101, 102, 200, 1000
 
 
 def fork(keys: jax.Array, tag: Any) -> jax.Array:
@@ -35,12 +35,12 @@ class Pass(NamedTuple):
     """The result of one forward pass.
 
     Attributes:
-        features: The input of the last dense layer, or None if there is none.
+        features: The input of each dense layer, in the order of the calls.
         state: The collections other than "params", with updated batch statistics.
     """
 
     logits: jax.Array
-    features: jax.Array | None
+    features: tuple[jax.Array, ...]
     state: dict[str, Any]
 
 
@@ -53,7 +53,7 @@ class Net:
     Attributes:
         sigma: The input noise.
         scales: The weight noise, a tree like `variables["params"]` with None for none.
-        key: The key for what the whole step shares: one weight draw, and dropout.
+        key: The key for what the whole step shares: one weight draw.
         ramp: Rises from 0 to 1 during the recipe's warm-up.
     """
 
@@ -99,10 +99,10 @@ class Net:
                 variables,
                 x,
                 mutable=collections,
-                rngs={"dropout": jax.random.fold_in(keys[0], 1)},
+                rngs={"dropout": jax.random.fold_in(keys[0], _DROPOUT)},
                 **({"train": train} if accepts(self.model, "train") else {}),
             )
-        return Pass(logits.astype(jnp.float32), features[-1] if features else None, dict(state))
+        return Pass(logits.astype(jnp.float32), tuple(features), dict(state))
 
     def _draw(self) -> Any:
         weights, structure = jax.tree.flatten(self.variables["params"])

@@ -13,7 +13,7 @@ import optax
 
 from smoothjax import _checks, devices
 from smoothjax.training import attacks
-from smoothjax.training.network import Net, Pass, copies
+from smoothjax.training.network import ATTACK_START, Net, Pass, copies, fork
 
 Outcome = tuple[jax.Array, tuple[Pass, ...]]
 Objective = Callable[[Net, jax.Array, jax.Array, jax.Array], Outcome]
@@ -120,8 +120,63 @@ class SmoothAdv:
         return cross_entropy(result.logits, y), (result,)
 
 
+@dataclasses.dataclass(frozen=True)
+class Adversarial:
+    """Cross-entropy on PGD examples (Madry et al., 2018), after the recipe's input noise if any.
+
+    `steps=1` is FGM from a random start. `epsilon` warms up, and `step_size` with it. Without
+    input noise, the attack stays within `clip`; pass None for inputs that are not images.
+    """
+
+    epsilon: float = 8 / 255
+    norm: str = "linf"
+    steps: int = 10
+    step_size: float | None = None
+    clip: tuple[float, float] | None = (0.0, 1.0)
+
+    def __post_init__(self) -> None:
+        _checks.non_negative("epsilon", self.epsilon)
+        _checks.one_of("norm", self.norm, attacks.NORMS)
+        _checks.whole("steps", self.steps)
+
+    def attack(
+        self, net: Net, keys: jax.Array, x: jax.Array, loss: Callable[[jax.Array], jax.Array]
+    ) -> jax.Array:
+        """Inputs near `x` whose logits have a high `loss`."""
+        epsilon, victim = self.epsilon * net.ramp, net.frozen()
+        return attacks.pgd(
+            lambda inputs, _: loss(victim(keys, inputs, train=False).logits), x, epsilon,
+            norm=self.norm, steps=self.steps, step_size=self.step_size and self.step_size * net.ramp,
+            start=attacks.random_start(fork(keys, ATTACK_START), x, epsilon, self.norm),
+            clip=None if net.sigma else self.clip,
+            unroll=not devices.loops_are_fast(net.variables),
+        )  # fmt: skip
+
+    def __call__(self, net: Net, keys: jax.Array, x: jax.Array, y: jax.Array) -> Outcome:
+        x = x + net.noise(keys, x)
+        attacked = net(keys, self.attack(net, keys, x, lambda logits: cross_entropy(logits, y)))
+        return cross_entropy(attacked.logits, y), (attacked,)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trades(Adversarial):
+    """Zhang et al. (2019): clean cross-entropy + beta * KL(clean || attacked prediction)."""
+
+    beta: float = 6.0
+
+    def __call__(self, net: Net, keys: jax.Array, x: jax.Array, y: jax.Array) -> Outcome:
+        x = x + net.noise(keys, x)
+        target = jax.nn.log_softmax(net.frozen()(keys, x, train=False).logits)
+        moved = self.attack(net, keys, x, lambda z: kl_divergence(target, jax.nn.log_softmax(z)))
+        attacked, clean = net(keys, moved), net(keys, x)
+        gap = kl_divergence(*(jax.nn.log_softmax(result.logits) for result in (clean, attacked)))
+        return cross_entropy(clean.logits, y) + self.beta * gap, (attacked, clean)
+
+
 OBJECTIVES: dict[str, Callable[..., Objective]] = {
     "gaussian": Gaussian,
     "consistency": Consistency,
     "smoothadv": SmoothAdv,
+    "adversarial": Adversarial,
+    "trades": Trades,
 }

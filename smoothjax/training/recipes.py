@@ -9,6 +9,7 @@ from smoothjax import _checks
 from smoothjax.smoothing.levels import Level, parse_level
 from smoothjax.training.objectives import OBJECTIVES, Objective
 from smoothjax.training.regularizers import PENALTIES, Penalty
+from smoothjax.training.s2o import S2O
 
 DEEP_PENALTY_INTERVAL = 8
 
@@ -24,8 +25,9 @@ class Recipe:
             terms rise from 0.
         optimizer: "sgd" with momentum, or "adamw".
         schedule: "step" multiplies the rate by `gamma` every `lr_step_size` epochs. "cosine"
-            rises for 5% of training and then decays to 0.
-        objective: "gaussian", "consistency" or "smoothadv".
+            rises for 5% of training and then decays to 0. "late" multiplies it by `gamma` at a
+            half and at three quarters of training.
+        objective: "gaussian", "consistency", "smoothadv", "adversarial" or "trades".
         objective_options: Fields of that objective's class.
         penalty: "correlation" (the mean of |R|), "correlation_sum" (Eq. 12 to the letter),
             "cosine" or "spectral".
@@ -34,6 +36,8 @@ class Recipe:
             match; or with "epoch", once an epoch and unmultiplied, as the paper does. By default
             1, and 8 for convolutional networks.
         augment: "none", "shift" (up to a 14th of the side) or "crop_flip" (pad 4, crop, mirror).
+        s2o: "none", or the "exact" or "fast" form of the S²O penalty.
+        s2o_weight: Its weight; None for that form's default.
     """
 
     sigma: float
@@ -54,6 +58,8 @@ class Recipe:
     penalty_weight: float = 0.0
     penalty_every: int | str | None = None
     augment: str = "none"
+    s2o: str = "none"
+    s2o_weight: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("sigma", "momentum", "weight_decay", "gamma", "warmup", "penalty_weight"):
@@ -63,7 +69,7 @@ class Recipe:
         object.__setattr__(self, "weight_sigma", parse_level(self.weight_sigma))
         _checks.positive("learning_rate", self.learning_rate)
         _checks.one_of("optimizer", self.optimizer, ("sgd", "adamw"))
-        _checks.one_of("schedule", self.schedule, ("step", "cosine"))
+        _checks.one_of("schedule", self.schedule, ("step", "cosine", "late"))
         _checks.one_of("penalty", self.penalty, PENALTIES)
         _checks.one_of("augment", self.augment, ("none", "shift", "crop_flip"))
         if self.penalty_every not in (None, "epoch"):
@@ -82,7 +88,8 @@ class Recipe:
         for option in self.objective_options:
             names = [field.name for field in dataclasses.fields(cls)]
             _checks.one_of(f"An option of the {self.objective} objective", option, names)
-        return cls(**self.objective_options)
+        objective = cls(**self.objective_options)
+        return objective if self.s2o == "none" else S2O(objective, self.s2o, self.s2o_weight)
 
     def make_optimizer(self, steps_per_epoch: int) -> optax.GradientTransformation:
         """The optimizer named. SGD's weight decay joins the gradient, as in PyTorch."""
@@ -92,6 +99,9 @@ class Recipe:
         )
         if self.schedule == "cosine":
             rate = optax.warmup_cosine_decay_schedule(0, self.learning_rate, total // 20, total)
+        elif self.schedule == "late":
+            drops = {total // 2: self.gamma, 3 * total // 4: self.gamma}
+            rate = optax.piecewise_constant_schedule(self.learning_rate, drops)
         if self.optimizer == "adamw":
             return optax.adamw(rate, b1=self.momentum, weight_decay=self.weight_decay)
         return optax.chain(
@@ -115,3 +125,27 @@ def paper_recipe(dataset: str, sigma: float | None = None) -> Recipe:
     elif dataset == "imagenet":
         recipe = Recipe(sigma=0.25, epochs=10, batch_size=128, learning_rate=1e-4, gamma=1.0)
     return recipe if sigma is None else recipe.replace(sigma=sigma)
+
+
+def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
+    """Our best recipe for certified radius, under 5% weight noise.
+
+    It was tuned at sigma 0.5, on MNIST and Fashion-MNIST with `mlp` and `lenet`. Elsewhere it is
+    a starting point: for ResNets, the paper's schedule with the Consistency objective.
+    """
+    if arch not in ("mlp", "lenet"):
+        return paper_recipe(dataset, sigma).replace(weight_sigma="5%", objective="consistency")
+    return Recipe(
+        sigma=sigma, weight_sigma="5%", epochs=40 if arch == "mlp" else 10, batch_size=128,
+        optimizer="adamw", learning_rate=3e-3, weight_decay=0.01, schedule="cosine",
+        objective="consistency",
+    )  # fmt: skip
+
+
+def s2o_recipe() -> Recipe:
+    """The CIFAR-10 setting of S²O: adversarial training at L-infinity 8/255, with the penalty."""
+    return Recipe(
+        sigma=0, epochs=200, batch_size=128, weight_decay=5e-4, schedule="late",
+        warmup=0, augment="crop_flip", objective="adversarial",
+        objective_options={"epsilon": 8 / 255, "steps": 10, "step_size": 2 / 255}, s2o="fast",
+    )  # fmt: skip

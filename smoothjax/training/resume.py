@@ -54,6 +54,8 @@ class Run:
             stack.enter_context(_files.sole_writer(folder / ".lock", folder))
 
     def _require_same(self, stored: dict[str, Any] | None) -> None:
+        if stored:  # A run from before a recipe field existed had that field's default.
+            stored["recipe"] = dataclasses.asdict(Recipe(sigma=0)) | stored["recipe"]
         changed = (
             _files.differences(stored, self.settings) if stored else ["it was not trained here"]
         )

@@ -75,7 +75,8 @@ class Stepper:
         optimizer = self.optimizer.init(variables["params"])
         return State(variables, optimizer, jnp.zeros((), jnp.int32), jnp.zeros(2, jnp.float32))
 
-    def _net(self, variables: dict[str, Any], key: jax.Array, step: jax.Array) -> Net:
+    def net(self, variables: dict[str, Any], key: jax.Array, step: Any) -> Net:
+        """The network with the noise levels of this step."""
         warmup = self.recipe.warmup * self.recipe.epochs * self.steps_per_epoch
         ramp = jnp.minimum((step + 1) / max(warmup, 1), 1).astype(jnp.float32)
         trainable = {"params": variables["params"]}
@@ -112,7 +113,7 @@ class Stepper:
         rest = {name: tree for name, tree in state.variables.items() if name != "params"}
 
         def loss(params: Any) -> tuple[jax.Array, tuple[jax.Array, Any]]:
-            net = self._net(rest | {"params": params}, weight_key, state.step)
+            net = self.net(rest | {"params": params}, weight_key, state.step)
             losses, passes = self.objective(net, keys, x, y)
             chex.assert_shape(losses, y.shape, custom_message="An objective gives one loss a row.")
             right = passes[0].logits[: len(y)].argmax(-1) == y
@@ -131,7 +132,8 @@ class Stepper:
     def _interval(self, penalty: Penalty) -> int:
         return self.steps_per_epoch if penalty.every == "epoch" else int(penalty.every)
 
-    def _penalty_gradient(self, penalty: Penalty, state: State, key: jax.Array) -> Any:
+    def penalty_gradient(self, penalty: Penalty, state: State, key: jax.Array) -> Any:
+        """The gradient of one weighted penalty."""
         key = jax.random.fold_in(jax.random.fold_in(key, state.step), _PENALTY_TAG)
 
         def value(params: Any) -> jax.Array:
@@ -148,7 +150,7 @@ class Stepper:
         """
 
         def compiled(penalty: Penalty) -> Any:
-            return devices.parallel(lambda _, common: self._penalty_gradient(penalty, *common))
+            return devices.parallel(lambda _, common: self.penalty_gradient(penalty, *common))
 
         gradients = [compiled(penalty) for penalty in self.penalties]
         update = devices.parallel(lambda own, common: self.update(*common, *own))
@@ -182,7 +184,7 @@ class Stepper:
                 extras = [
                     jax.lax.cond(
                         state.step % self._interval(penalty) == 0,
-                        functools.partial(self._penalty_gradient, penalty, state, key),
+                        functools.partial(self.penalty_gradient, penalty, state, key),
                         lambda: optax.tree.zeros_like(state.variables["params"]),
                     )
                     for penalty in self.penalties

@@ -55,7 +55,7 @@ class Shared:
     def prepare(self, operands: Operands) -> Prepared:
         return self.noise.flatten(operands.weights, operands.scales), operands.state, operands.sigma
 
-    def _logits(self, prepared: Prepared, key: jax.Array, x: jax.Array) -> jax.Array:
+    def logits(self, prepared: Prepared, key: jax.Array, x: jax.Array) -> jax.Array:
         """f(w + u, x + v) for a batch x and one draw of u and v."""
         flat, state, sigma = prepared
         weight_key, input_key = jax.random.split(key)
@@ -64,7 +64,7 @@ class Shared:
 
     def bind(self, prepared: Prepared, x: jax.Array, ids: jax.Array) -> Step:
         def step(keys: jax.Array, live: jax.Array) -> jax.Array:
-            return tally(_over(keys, lambda key: self._logits(prepared, key, x)), live)
+            return tally(_over(keys, lambda key: self.logits(prepared, key, x)), live)
 
         return step
 
@@ -81,7 +81,7 @@ class Reference(Shared):
 
     def bind(self, prepared: Prepared, x: jax.Array, ids: jax.Array) -> Step:
         def vote(key: jax.Array) -> jax.Array:
-            return self._logits(prepared, jax.random.fold_in(key, ids[0].astype(jnp.uint32)), x)
+            return self.logits(prepared, jax.random.fold_in(key, ids[0].astype(jnp.uint32)), x)
 
         return lambda keys, live: tally(_over(keys, vote), live)
 

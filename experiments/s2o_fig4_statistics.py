@@ -1,0 +1,166 @@
+"""Fig. 4 of the S²O supplement: adversarial training with and without S²O, and its weight statistics.
+
+`small` trains an MLP on Fashion-MNIST at L-infinity 0.1. `paper` is the CIFAR-10 setting, with a
+PreAct-ResNet-18 for 200 epochs, and needs accelerators. Statistics are those of the last layer.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import smoothjax as sj
+from smoothjax import bounds, training
+from smoothjax.studies import experiment, setups
+
+METHODS = {
+    "plain": "plain",
+    "none": "adversarial",
+    "exact": "adv. + S²O exact",
+    "fast": "adv. + S²O fast",
+}
+STATISTICS = {"input_norm": "‖R′‖₂", "output_norm": "‖R″‖₂", "log_det": "−ln det R"}
+# Seeds, test images, and the weight samples with their steps (None for an epoch).
+SIZES = {"smoke": (1, 200, 4, 2), "small": (3, None, 20, 20), "paper": (3, None, 50, None)}
+
+
+def setting(run: experiment.Experiment) -> tuple[str, str, dict[str, Any], training.Recipe]:
+    """The data set, the architecture with its options, and the adversarial recipe."""
+    if run.scale == "paper":
+        return run.options.data or "cifar10", "preact_resnet18", {}, training.s2o_recipe()
+    recipe = training.s2o_recipe().replace(
+        epochs=6 if run.scale == "small" else 1, optimizer="adamw", learning_rate=3e-3,
+        schedule="cosine", augment="none", warmup=0.2, objective_options={"epsilon": 0.1, "steps": 4},
+    )  # fmt: skip
+    return run.options.data or "fashion_mnist", "mlp", {"hidden": (128, 64)}, recipe
+
+
+def measure(run: experiment.Experiment, method: str, seed: int) -> dict[str, Any]:
+    dataset, arch, fields, recipe = setting(run)
+    folder, epsilon = (
+        run.folder(dataset) / f"s2o-{method}-seed{seed}",
+        recipe.objective_options["epsilon"],
+    )
+    recipes = {"clean": recipe.replace(objective="gaussian", s2o="none"), "adversarial": recipe}
+    _, examples, samples, steps = SIZES[run.scale]
+
+    def compute() -> dict[str, Any]:
+        split, test = (sj.data.load_dataset(dataset, name) for name in ("train", "test"))
+        split = split.subset(split.evenly_spaced(2048)) if run.scale == "smoke" else split
+        model, key = (
+            setups.new_model(arch, dataset, split, 0, **fields),
+            setups.key_for("attack", seed),
+        )
+        chosen = recipes["clean"] if method == "plain" else recipe.replace(s2o=method)
+        params = sj.train(setups.key_for("train", seed), model, split, chosen, out=folder).params
+        test = test.subset(test.evenly_spaced(examples))
+        result: dict[str, Any] = training.attacked_accuracy(
+            key, model, params, test, epsilon
+        )._asdict()
+        if method == "plain":
+            return result
+        layer, rows = "Dense_2" if arch == "mlp" else "fc", split.evenly_spaced(2048)
+        x, y = split.inputs(rows), split.labels[rows]
+        batches = {
+            "clean": x,
+            "adversarial": training.attack_base(key, model, params, x, y, epsilon),
+        }
+        for kind, batch in batches.items():
+            estimates = {
+                "Laplace": bounds.laplace_correlation(key, model, params, batch, [layer])[layer]
+            }
+            if run.scale != "smoke" or kind == "clean":
+                drawn = training.sample_weights(
+                    key, model, params, split, recipes["clean"] if kind == "clean" else chosen,
+                    noise=0.003, samples=samples, steps=steps,
+                )  # fmt: skip
+                estimates["sampling"] = bounds.sampled_correlation(drawn["params"][layer]["kernel"])
+            for estimator, found in estimates.items():
+                result[f"{estimator}, {kind}"] = {name: getattr(found, name) for name in STATISTICS}
+            matrix = estimates["Laplace"].input_correlation
+            result[f"penalty, {kind}"] = float(np.square(matrix).sum())
+            result.setdefault("matrix", np.abs(matrix[:64, :64]).round(3).tolist())
+        return result
+
+    return run.remember(folder / "statistics.json", compute)
+
+
+def draw(run: experiment.Experiment, methods: list[str], seeds: range) -> None:
+    results = {method: [measure(run, method, seed) for seed in seeds] for method in methods}
+    dataset, arch, _, recipe = setting(run)
+    table: list[list[object]] = [
+        ["training", "clean %", "PGD-20 %", "penalty, clean", "penalty, adversarial"]
+    ]
+    for method, runs in results.items():
+        cells = []
+        for name, factor in (
+            ("clean", 100),
+            ("attacked", 100),
+            ("penalty, clean", 1),
+            ("penalty, adversarial", 1),
+        ):
+            values = [factor * r[name] for r in runs if name in r]
+            cells.append(
+                f"{np.mean(values):.2f} ± {np.std(values, ddof=len(values) > 1):.2f}"
+                if values
+                else ""
+            )
+        table.append([METHODS[method], *cells])
+
+    robust = methods[1:]
+    figure = Figure(figsize=(12, 7.5), layout="constrained")
+    grid = figure.add_gridspec(2, len(robust))
+    bars = figure.add_subplot(grid[0, :])
+    groups = [
+        (e, s)
+        for e, value in results["none"][0].items()
+        if isinstance(value, dict)
+        for s in STATISTICS
+    ]
+    values = {m: np.array([[r[e][s] for e, s in groups] for r in results[m]]) for m in robust}
+    for index, method in enumerate(robust):
+        ratio = values[method] / values["none"].mean(0)
+        bars.bar(
+            np.arange(len(groups)) + 0.27 * (index - 1),
+            ratio.mean(0),
+            0.27,
+            yerr=ratio.std(0),
+            label=METHODS[method],
+        )
+        panel = figure.add_subplot(grid[1, index])
+        image = panel.imshow(results[method][0]["matrix"], vmin=0, vmax=0.5, cmap="Blues")
+        panel.set_title(f"|correlation|, {METHODS[method]}", fontsize=10)
+    figure.colorbar(image, ax=panel)
+    names = [f"{STATISTICS[s]}\n{e.replace(', ', chr(10))}" for e, s in groups]
+    bars.set_xticks(range(len(groups)), names, fontsize=8)
+    bars.set(ylabel="relative to adversarial training")
+    bars.legend(fontsize=8, ncols=3, loc="lower right")
+    caption = (
+        f"{run.folder(dataset).name}, {arch}, {recipe.epochs} epochs, L-infinity "
+        f"{recipe.objective_options['epsilon']:.3g}, {len(seeds)} seeds (± standard deviation), last layer"
+    )
+    numbers = {
+        method: [{name: value for name, value in r.items() if name != "matrix"} for r in runs]
+        for method, runs in results.items()
+    }
+    run.publish(figure, caption, numbers, table)
+
+
+def plan(run: experiment.Experiment) -> experiment.Steps:
+    seeds, methods = (
+        range(SIZES[run.scale][0]),
+        list(METHODS)[: 3 if run.scale == "smoke" else None],
+    )
+    steps = {
+        f"seed{seed}": functools.partial(
+            run.in_parallel,
+            {method: functools.partial(measure, run, method, seed) for method in methods[::-1]},
+        )
+        for seed in seeds
+    }
+    return steps | {"figure": functools.partial(draw, run, methods, seeds)}
+
+
+if __name__ == "__main__":
+    experiment.main("s2o_fig4_statistics", __doc__, "small", plan)

@@ -1,0 +1,179 @@
+"""A PAC-Bayes bound on robust error that needs no test set. docs/bounds.md derives it.
+
+Let q(x) be the chance that one vote at x is wrong. G can be wrong within radius r of x only if
+q(x) >= t = Phi(-r / sigma). With L the chance that at least j of k votes on a random example are
+wrong, P[q >= t] <= L / P[Bin(k, t) >= j], and PAC-Bayes-kl bounds L.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special, stats
+
+from smoothjax import _checks, _trees
+from smoothjax._progress import progress_bar
+from smoothjax.bounds.results import Bound, as_radii
+from smoothjax.data.splits import as_split
+from smoothjax.smoothing import inputs
+from smoothjax.smoothing.classifier import as_classifier
+from smoothjax.smoothing.noise import resolve_scales
+from smoothjax.smoothing.samplers.base import even_block
+from smoothjax.smoothing.voter import MAX_VOTES, Voter, warn_of_lost_votes
+
+# Fixed in advance, and paid for in both failure probabilities. No radius has t above 1/2.
+GRID = tuple(
+    (k, j) for k in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64) for j in range(1, (k + 1) // 2 + 1)
+)
+_GROUP = 256  # inputs that share their draws
+_UP = 1 + 1e-10
+
+
+def kl_upper(observed: ArrayLike, budget: ArrayLike) -> np.ndarray:
+    """The largest p with kl(observed || p) <= budget, rounded up."""
+    rate, room = np.broadcast_arrays(np.asarray(observed, np.float64), np.asarray(budget))
+    low, high = rate.copy(), np.ones(rate.shape)
+    for _ in range(60):
+        middle = (low + high) / 2
+        inside = special.rel_entr(rate, middle) + special.rel_entr(1 - rate, 1 - middle) <= room
+        low, high = np.where(inside, middle, low), np.where(inside, high, middle)
+    return np.minimum(high * _UP, 1)
+
+
+def confidence_term(examples: int, delta: float) -> float:
+    """ln(2 sqrt(m) / delta) of Maurer's PAC-Bayes-kl inequality, with delta split over the grid."""
+    return math.log(2 * math.sqrt(examples) * len(GRID) / delta)
+
+
+def gaussian_kl(model: Any, params: Any, prior: Any, weight_sigma: Any, x: np.ndarray) -> float:
+    """KL between N(params, s²) and N(prior, s²). Infinite if anything without noise differs."""
+    row = jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
+    ours = as_classifier(model, params, row)
+    theirs = as_classifier(prior, None, row) if params is None else as_classifier(model, prior, row)
+    if [(p, w.shape) for p, w in zip(ours.paths, ours.weights, strict=True)] != [
+        (p, w.shape) for p, w in zip(theirs.paths, theirs.weights, strict=True)
+    ]:
+        raise ValueError("prior must have the same structure and shapes as params.")
+    if _trees.digest(ours.state) != _trees.digest(theirs.state):
+        return math.inf
+    scales, total = resolve_scales(weight_sigma, ours.paths, ours.weights), 0.0
+    for weight, centre, scale in zip(ours.weights, theirs.weights, scales, strict=True):
+        gap = np.asarray(weight, np.float64) - np.asarray(centre, np.float64)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = np.where(gap == 0, 0, gap / (0.0 if scale is None else np.float64(scale)))
+        total += float(np.square(ratio).sum()) / 2
+    return total * _UP if math.isfinite(total) else math.inf
+
+
+def pac_bayes_bound(
+    key: jax.Array,
+    model: Any,
+    params: Any,
+    prior: Any,
+    data: Any,
+    radii: Sequence[float],
+    *,
+    sigma: float,
+    weight_sigma: Any,
+    n: int = 10_000,
+    delta: float = 0.04,
+    delta_votes: float = 0.01,
+    tried: int = 1,
+    progress: bool = False,
+) -> list[Bound]:
+    """Bound G's robust error at all radii, except with probability `delta + delta_votes`.
+
+    `params` may have been trained on `data`. The prior, both noise levels and the model's
+    normalisation must not depend on it; `train_posterior` sees to that.
+
+    Args:
+        prior: The prior's mean, shaped like `params` (for NNX, a module).
+        n: Votes for each example.
+        delta: The failure probability over the draw of the data.
+        delta_votes: The failure probability over the votes.
+        tried: How many priors or noise levels were compared on this data. Both deltas are
+            divided by it.
+    """
+    split, radii, key = as_split(data), as_radii(radii), inputs.as_key(key)
+    sigma, tried = _checks.positive("sigma", sigma), _checks.whole("tried", tried)
+    n = _checks.whole("n", n, maximum=MAX_VOTES)
+    delta = _checks.probability("delta", delta)
+    delta_votes = _checks.probability("delta_votes", delta_votes)
+    m = _checks.whole("The number of examples", len(split), minimum=8)
+    voter = Voter(model, params, split.inputs([0]), sigma=sigma, weight_sigma=weight_sigma)
+    labels = inputs.as_labels(split.labels, m, voter.classifier.num_classes)
+    kl = gaussian_kl(model, params, prior, weight_sigma, voter.x)
+
+    group, wrong = even_block(m, _GROUP), np.zeros(m, np.int64)
+    layout = voter.layout(group, n)
+    with progress_bar("PAC-Bayes bound", m * n, progress) as advance:
+        for index, first in enumerate(range(0, m, group)):
+            rows = np.arange(first, min(first + group, m))
+            x = split.inputs(rows)
+            inputs.check_values(x, sigma)
+            counts = voter.count(
+                jax.random.fold_in(key, index), range(n), layout, x=x, advance=advance
+            )
+            warn_of_lost_votes(counts, n)
+            wrong[rows] = n - counts[np.arange(len(rows)), labels[rows]]
+    bounds = from_votes(wrong, n, group, kl, radii, sigma, delta / tried, delta_votes / tried)
+    return [bound._replace(failure_probability=delta + delta_votes) for bound in bounds]
+
+
+def from_votes(
+    wrong: np.ndarray,
+    n: int,
+    group: int,
+    kl: float,
+    radii: Sequence[float],
+    sigma: float,
+    delta: float,
+    delta_votes: float,
+) -> list[Bound]:
+    """The bounds, given how many of `n` votes were wrong on each example.
+
+    Runs of `group` consecutive examples may share draws. Different runs must not.
+    """
+    m = len(wrong)
+    k, j = np.array([pair for pair in GRID if pair[0] <= n]).T
+    values, repeats = np.unique(wrong, return_counts=True)
+    estimate = np.minimum(_tails(values, n, k, j) @ repeats / m, 1)
+    # A group counts as n // k samples, however many inputs it has. A short last group is
+    # filled with zeros, which scales the mean by `filled`.
+    groups = -(-m // group)
+    filled, samples = m / (groups * group), groups * (n // k)
+    empirical = kl_upper(estimate * filled, math.log(len(GRID) / delta_votes) / samples) / filled
+    empirical = np.minimum(empirical, 1)
+    true = kl_upper(empirical, (k * kl + confidence_term(m, delta)) / m)
+    bounds = []
+    for radius in radii:
+        threshold = float(special.ndtr(-radius / sigma))
+        detected = stats.binom.sf(j - 1, k, threshold)
+        with np.errstate(divide="ignore", over="ignore"):
+            ratios = true * _UP / detected
+        best = int(ratios.argmin())
+        terms = {
+            "examples": m, "kl": kl, "k": int(k[best]), "j": int(j[best]), "n": n,
+            "threshold": threshold, "estimated_loss": float(estimate[best]),
+            "empirical_loss_bound": float(empirical[best]), "true_loss_bound": float(true[best]),
+            "binomial_tail": float(detected[best]),
+        }  # fmt: skip
+        bounds.append(Bound("pac-bayes", radius, float(ratios[best]), delta + delta_votes, terms))
+    return bounds
+
+
+def _tails(wrong: np.ndarray, n: int, k: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """P[at least j of k votes, chosen from the n, are wrong], as (pairs, counts).
+
+    This hypergeometric tail is unbiased for the binomial one, which a plug-in rate is not.
+    """
+    tails = {}
+    mass = np.ones((1, len(wrong)))  # over how many of the votes chosen so far are wrong
+    for drawn in range(int(k.max())):
+        hit = np.clip((wrong[None] - np.arange(drawn + 1)[:, None]) / (n - drawn), 0, 1)
+        mass = np.pad(mass * (1 - hit), ((0, 1), (0, 0))) + np.pad(mass * hit, ((1, 0), (0, 0)))
+        tails[drawn + 1] = np.cumsum(mass[::-1], 0)[::-1]
+    return np.stack([tails[size][least] for size, least in zip(k, j, strict=True)])

@@ -1,0 +1,55 @@
+"""The command line. These modules parse and print; JAX is imported only once a command runs."""
+
+from typing import Annotated
+
+import typer
+
+import smoothjax
+from smoothjax.cli import attack, bound, certify, importing, report, train
+from smoothjax.cli.options import plain
+
+app = typer.Typer(
+    help="""Train classifiers and certify their L2 robustness under noise on weights and inputs.
+
+\b
+Example:
+  smoothjax train digits mlp model --sigma 0.25 --weight-sigma 5%
+  smoothjax certify digits model 0.25 digits.tsv
+  smoothjax report digits.tsv --plot digits.png
+
+\b
+Exit codes: 0 done, 2 bad arguments or input, 3 a file cannot be read or
+written, 4 training diverged, 130 and 143 stopped by SIGINT and SIGTERM.""",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("train")(plain(train.train))
+app.command("certify")(plain(certify.certify))
+app.command("predict")(plain(certify.predict))
+app.command("report")(plain(report.report))
+app.command("import")(plain(importing.import_weights))
+app.command("bound")(plain(bound.bound))
+app.command("attack")(plain(attack.attack))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"smoothjax {smoothjax.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """The `smoothjax` program."""
+    app(prog_name="smoothjax")

@@ -1,0 +1,125 @@
+"""`smoothjax bound`."""
+
+import json
+import math
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from smoothjax.cli import options
+
+_METHODS = ("paper", "held-out", "pac-bayes")
+
+
+def bound(
+    model: options.Model,
+    dataset: Annotated[
+        str | None,
+        Argument(metavar="[DATASET]", help="By default the named set that it was trained on."),
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        Option(help="paper, held-out or pac-bayes; may be repeated. By default all that apply."),
+    ] = None,
+    radii: Annotated[str, Option(help="Such as 0.25,0.5.")] = "0,0.25,0.5",
+    sigma: Annotated[float | None, Option(help="By default the checkpoint's.")] = None,
+    weight_sigma: Annotated[str | None, Option(help="By default the checkpoint's.")] = None,
+    delta: Annotated[float, Option(help="Each method's total failure probability.")] = 0.05,
+    n: Annotated[int, Option("--N", "--n", help="Votes for each example.")] = 10_000,
+    gamma: Annotated[float, Option(help="The margin in the paper's bound.")] = 1.0,
+    tried: Annotated[
+        int, Option(min=1, help="How many models or priors were compared on this data.")
+    ] = 1,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    arch: options.Arch = None,
+    normalization: options.Normalization = None,
+    value_range: options.ValueRange = None,
+) -> None:
+    """Bound the robust error on new inputs, and print each bound with its terms.
+
+    pac-bayes needs no test set, and a model from `train --prior`. held-out uses the test split.
+    paper evaluates Theorem 3.2, which is usually vacuous.
+
+    \b
+    Example:
+      smoothjax train mnist mlp model --sigma 0.5 --recipe best --prior learnt
+      smoothjax bound model --radii 0.25,0.5
+    """
+    options.start_jax()
+    from smoothjax import _checks, bounds
+    from smoothjax.data.sources import NAMED
+    from smoothjax.results import tables
+    from smoothjax.studies import setups, subjects
+    from smoothjax.training import load_posterior
+
+    subject = subjects.open_subject(model, arch, normalization)
+    if dataset is None and (dataset := subject.info.get("dataset")) not in NAMED:
+        raise ValueError(f"{model} was not trained on a named data set. Give DATASET.")
+    as_trained = "pac_bayes" in subject.info and sigma is None and weight_sigma is None
+    methods = [_checks.one_of("--method", name, _METHODS) for name in method or ()]
+    methods = methods or list(_METHODS if as_trained else _METHODS[:2])
+    if "pac-bayes" in methods and (sigma is not None or weight_sigma is not None):
+        raise ValueError(
+            "A PAC-Bayes bound holds for the prior's noise levels only. Leave them unset."
+        )
+    wanted, key = options.numbers("--radii", radii), setups.key_for("bound", seed)
+    delta, limits = _checks.probability("--delta", delta), options.value_range(value_range)
+    common: dict[str, Any] = {"n": n, "progress": options.show_progress()}
+    found = []
+    if "pac-bayes" in methods:
+        posterior = load_posterior(model, subject.data(str(dataset), "train", None, limits))
+        found += posterior.bound(
+            key, wanted, delta=0.8 * delta, delta_votes=0.2 * delta, tried=tried, **common
+        )
+    if "held-out" in methods:
+        sigma = subject.info.get("sigma") if sigma is None else sigma
+        if not sigma:
+            raise ValueError(f"{model} records no input noise. Give --sigma.")
+        test = subject.data(str(dataset), "test", None, limits)
+        if test.undivided and subject.info.get("dataset") == setups.dataset_name(str(dataset)):
+            raise ValueError(
+                f"The model was trained on all of {dataset}, so none of it is held out. Give other "
+                "data, or choose another --method."
+            )
+        held = bounds.held_out_bound(
+            key, subject.model, subject.params, test, wanted, sigma=sigma,
+            weight_sigma=subject.noise(weight_sigma), delta=0.8 * delta / tried,
+            alpha=0.2 * delta / tried, **common,
+        )  # fmt: skip
+        found += [result._replace(failure_probability=delta) for result in held]
+    if "paper" in methods:
+        training = subject.data(str(dataset), "train", None, limits)
+        found += [
+            bounds.paper_bound(
+                key, subject.model, subject.params, training, gamma=gamma, delta=delta,
+                corrected=corrected,
+            )
+            for corrected in (False, True)
+        ]  # fmt: skip
+
+    if as_json:
+        print(json.dumps([_finite(b._asdict() | {"vacuous": b.vacuous}) for b in found], indent=1))
+        return
+    rows: list[list[object]] = [["method", "radius", "robust error at most", "fails with", ""]]
+    notes = []
+    for b in found:
+        mark = "vacuous" if b.vacuous else "outside its assumptions" if b.caveats else ""
+        rows.append(
+            [b.method, f"{b.radius:.4g}", _rounded_up(b.value), f"{b.failure_probability:g}", mark]
+        )
+        terms = options.settings_line(**{name: f"{value:.5g}" for name, value in b.terms.items()})
+        caveats = f" No guarantee: {'; '.join(b.caveats)}." if b.caveats else ""
+        notes.append(f"{b.method} at radius {b.radius:.4g}: {terms}.{caveats}")
+    print(tables.render(rows, notes=notes), end="")
+
+
+def _rounded_up(value: float) -> str:
+    return f"{math.ceil(value * 1e4) / 1e4:.4f}" if value < 1 else f"{value:.4g}"
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, so that becomes null."""
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,114 @@
+"""Arguments that several commands share, and small parsers."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from smoothjax import _reporting
+
+Dataset = Annotated[
+    str,
+    Argument(
+        metavar="DATASET",
+        help="mnist, fashion_mnist, cifar10, imagenet, digits, tfds:NAME, an .npz file, or a "
+        "folder of class folders.",
+    ),
+]
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A saved model, a weights file with --normalization, or module:factory.",
+    ),
+]
+Arch = Annotated[str | None, Option(help="The architecture of a weights file.")]
+Normalization = Annotated[
+    str | None,
+    Option(
+        "--normalization",
+        "--normalisation",
+        help="What a weights file was trained with: none, mnist, fashion_mnist, cifar10, "
+        "cifar10-mean, imagenet, imagenet-mean, or MEAN/STD.",
+    ),
+]
+Seed = Annotated[int, Option(help="Decides every random draw.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
+ImageSize = Annotated[int | None, Option(min=1, help="Resize and crop images to this square.")]
+ValueRange = Annotated[
+    str | None,
+    Option("--range", metavar="LOW,HIGH", help="The stored values for 0 and 1, such as 0,65535."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Coordinator = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="For several hosts: the address of process 0.")
+]
+NumProcesses = Annotated[int, Option(min=1, help="For several hosts: how many take part.")]
+ProcessId = Annotated[int, Option(min=0, help="For several hosts: this one's number.")]
+Gpu = Annotated[str | None, Option(help="The GPUs to use, as for CUDA_VISIBLE_DEVICES.")]
+
+
+def plain(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, ending on bad input with one message and an exit code."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        with _reporting.plain_errors():
+            command(**arguments)
+
+    return run
+
+
+def start_jax(
+    gpu: str | None = None, coordinator: str | None = None, processes: int = 1, process: int = 0
+) -> None:
+    """Choose the devices, join the other hosts, and turn on the compilation cache."""
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    if processes > 1 and not coordinator:
+        raise ValueError("--num-processes needs --coordinator HOST:PORT.")
+    from smoothjax import devices
+    from smoothjax.studies import setups
+
+    if coordinator:
+        devices.initialize(coordinator, processes, process)
+    setups.use_compilation_cache()
+
+
+def show_progress() -> bool:
+    """Bars are for people, not for the log of a batch job."""
+    return sys.stderr.isatty()
+
+
+def numbers(name: str, text: str, count: int | None = None) -> list[float]:
+    """Comma-separated numbers."""
+    try:
+        values = [float(part) for part in text.split(",")]
+    except ValueError:
+        values = []
+    if not values or count not in (None, len(values)):
+        raise ValueError(
+            f"{name} takes {count or 'one or more'} numbers between commas, got {text!r}."
+        )
+    return values
+
+
+def value_range(text: str | None) -> tuple[float, float] | None:
+    """The value of --range."""
+    if text is None:
+        return None
+    low, high = numbers("--range", text, 2)
+    return low, high
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """The values that the user set."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def settings_line(**values: Any) -> str:
+    """Settings as name=value."""
+    return " ".join(f"{name}={value}" for name, value in given(**values).items())

@@ -1,0 +1,162 @@
+"""`smoothjax train`."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from smoothjax.cli import options
+
+
+def train(
+    dataset: options.Dataset,
+    arch: Annotated[
+        str,
+        Argument(
+            metavar="ARCH", help="mlp, lenet, cifar_resnet<depth>, resnet50 or preact_resnet18."
+        ),
+    ],
+    outdir: Annotated[Path, Argument(metavar="OUTDIR", help="The folder for the model.")],
+    sigma: Annotated[
+        float,
+        Option("--sigma", "--noise_sd", "--noise", help="Standard deviation of the input noise."),
+    ],
+    weight_sigma: Annotated[
+        str | None, Option(help="Weight noise: a standard deviation, or a level such as 5%.")
+    ] = None,
+    recipe: Annotated[
+        str, Option(help="paper, best or s2o. It gives the defaults of the options below.")
+    ] = "paper",
+    epochs: int | None = None,
+    batch: Annotated[int | None, Option("--batch", "--batch-size")] = None,
+    lr: Annotated[float | None, Option("--lr", "--learning-rate")] = None,
+    lr_step_size: Annotated[
+        int | None, Option("--lr_step_size", "--lr-step-size", help="Epochs between rate drops.")
+    ] = None,
+    gamma: Annotated[float | None, Option(help="The factor of each rate drop.")] = None,
+    momentum: float | None = None,
+    weight_decay: Annotated[float | None, Option("--weight-decay", "--wd")] = None,
+    optimizer: Annotated[str | None, Option(help="sgd or adamw.")] = None,
+    schedule: Annotated[str | None, Option(help="step, cosine or late.")] = None,
+    warmup: Annotated[
+        float | None, Option(help="Share of training over which weight noise and attacks rise.")
+    ] = None,
+    augment: Annotated[str | None, Option(help="none, shift or crop_flip.")] = None,
+    objective: Annotated[
+        str | None, Option(help="gaussian, consistency, smoothadv, adversarial or trades.")
+    ] = None,
+    option: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="A setting of the objective, such as epsilon=0.1."),
+    ] = None,
+    penalty: Annotated[
+        str | None, Option(help="correlation, correlation_sum, cosine or spectral.")
+    ] = None,
+    penalty_weight: Annotated[float | None, Option(help="The paper's alpha.")] = None,
+    penalty_every: Annotated[str | None, Option(help="A number of steps, or epoch.")] = None,
+    s2o: Annotated[str | None, Option("--s2o", help="none, exact or fast.")] = None,
+    s2o_weight: Annotated[float | None, Option("--s2o-weight")] = None,
+    prior: Annotated[
+        str | None,
+        Option(help="learnt or random: train a PAC-Bayes posterior, for `smoothjax bound`."),
+    ] = None,
+    init: Annotated[
+        Path | None, Option(help="Fine-tune this saved model, keeping its normalisation.")
+    ] = None,
+    hidden: Annotated[str | None, Option(help="The mlp's widths, such as 256,128.")] = None,
+    bfloat16: Annotated[bool, Option("--bfloat16", help="Compute a ResNet in bfloat16.")] = False,
+    image_size: options.ImageSize = None,
+    value_range: options.ValueRange = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    checkpoint_seconds: Annotated[float, Option(min=0, help="Time between checkpoints.")] = 20,
+    gpu: options.Gpu = None,
+    coordinator: options.Coordinator = None,
+    num_processes: options.NumProcesses = 1,
+    process_id: options.ProcessId = 0,
+    workers: Annotated[int | None, Option(hidden=True)] = None,
+    print_freq: Annotated[int | None, Option(hidden=True)] = None,
+) -> None:
+    """Train a model under noise. The same command again resumes it.
+
+    \b
+    Examples:
+      smoothjax train mnist mlp model --sigma 0.5 --recipe best
+      smoothjax train cifar10 cifar_resnet110 model --noise 0.25 --batch 400
+      smoothjax train fashion_mnist mlp model --sigma 0 --objective adversarial \\
+        --option epsilon=0.1 --s2o exact
+    """
+    options.start_jax(gpu, coordinator, num_processes, process_id)
+    import smoothjax as sj
+    from smoothjax import _files
+    from smoothjax.studies import setups, subjects
+
+    every = int(penalty_every) if penalty_every and penalty_every.isdigit() else penalty_every
+    chosen = setups.named_recipe(recipe, dataset, arch, sigma).replace(
+        **options.given(
+            weight_sigma=weight_sigma, epochs=epochs, batch_size=batch, learning_rate=lr,
+            lr_step_size=lr_step_size, gamma=gamma, momentum=momentum, weight_decay=weight_decay,
+            optimizer=optimizer, schedule=schedule, warmup=warmup, augment=augment,
+            objective=objective, penalty=penalty, penalty_weight=penalty_weight,
+            penalty_every=every, s2o=s2o, s2o_weight=s2o_weight,
+        )
+    )  # fmt: skip
+    chosen = chosen.replace(objective_options=chosen.objective_options | _pairs(option or []))
+    fields: dict[str, Any] = {"dtype": "bfloat16"} if bfloat16 else {}
+    if hidden:
+        fields["hidden"] = tuple(int(width) for width in options.numbers("--hidden", hidden))
+    blank = sj.models.build(arch, 2, **fields)
+    _files.require_writable(outdir)
+
+    limits, params = options.value_range(value_range), None
+    if init:
+        start = subjects.open_subject(str(init))
+        if type(start.model) is not type(blank) or prior:
+            raise ValueError(f"--init needs a saved {arch} model, and cannot go with --prior.")
+        image_size = image_size or start.info.get("image_size")
+        split = start.data(dataset, "train", image_size, limits)
+        model, params = start.model.clone(provenance=None, **fields), start.params
+    else:
+        image_size = image_size or (224 if arch == "resnet50" or dataset == "imagenet" else None)
+        expected = sj.data.Expected(image_size=image_size, value_range=limits)
+        split = sj.data.load_dataset(dataset, "train", expected)
+        subjects.require_scaled_images(split, dataset)
+        model = setups.new_model(arch, dataset, split, sigma, **fields)
+    print(f"Training {arch} on {len(split):,} examples of {dataset}, with {sj.devices.describe()}:")
+    print(options.settings_line(**dataclasses.asdict(chosen), seed=seed), flush=True)
+
+    info = {
+        "dataset": setups.dataset_name(dataset),
+        "image_size": image_size,
+        "value_range": limits,
+    }
+    common: dict[str, Any] = {
+        "out": outdir, "overwrite": overwrite, "info": info, "progress": options.show_progress(),
+    }  # fmt: skip
+    key = setups.key_for("train", seed)
+    if prior:
+        sj.training.train_posterior(key, model, split, chosen, prior=prior, **common)
+        print(f"Saved the posterior in {outdir}. Next: smoothjax bound {outdir} {dataset}")
+        return
+    last = sj.train(
+        key, model, split, chosen, params=params, checkpoint_seconds=checkpoint_seconds, **common
+    ).history[-1]
+    print(
+        f"Saved the model in {outdir}. Last epoch: loss {last['loss']:.4f}, "
+        f"training accuracy under noise {last['accuracy']:.1%}."
+    )
+
+
+def _pairs(settings: list[str]) -> dict[str, Any]:
+    found = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise ValueError(f"--option takes NAME=VALUE, got {setting!r}.")
+        try:
+            found[name.replace("-", "_")] = json.loads(text)
+        except ValueError:
+            found[name.replace("-", "_")] = text
+    return found

@@ -1,0 +1,143 @@
+"""PyTorch weights as variables of our modules."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from smoothjax import _files, _trees
+from smoothjax.models import registry, weight_files
+from smoothjax.models.base import Network, Provenance, Statistic
+
+_LEAVES = {
+    "kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean",
+    "var": "running_var",
+}  # fmt: skip
+Normalization = str | tuple[Statistic, Statistic]
+
+
+def parse_normalization(normalization: Normalization | None) -> tuple[Statistic, Statistic]:
+    """(mean, std) from a name, from that pair, or from "MEAN/STD" with commas between channels."""
+    if isinstance(normalization, tuple):
+        return normalization
+    if normalization in registry.NORMALIZATIONS:
+        return registry.NORMALIZATIONS[normalization]
+    try:
+        mean, std = (
+            tuple(map(float, part.split(","))) for part in (normalization or "").split("/")
+        )
+    except ValueError:
+        problem = "Weight files do not record their normalization, so it must be stated"
+        if normalization:
+            problem = f"Unknown normalization {normalization!r}"
+        raise ValueError(
+            f"{problem}. Give --normalization as one of {', '.join(registry.NORMALIZATIONS)}, or "
+            "as MEAN/STD such as 0.5,0.5,0.5/0.25,0.25,0.25. Cohen et al.'s models use cifar10 "
+            "or imagenet; most of Salman et al.'s use the -mean forms."
+        ) from None
+    return mean, std
+
+
+def import_weights(
+    source: _files.PathLike,
+    arch: str | None,
+    normalization: Normalization | None,
+    input_shape: Sequence[int] | None = None,
+) -> tuple[Network, Any]:
+    """`(model, params)` that compute the logits of a PyTorch model, on NHWC inputs in [0, 1].
+
+    Args:
+        source: A safetensors or `.pth.tar` file, or a timm name such as "timm/resnet50.a1_in1k".
+        arch: As for `build`. None takes it from a locuslab checkpoint.
+        normalization: What the weights were trained with: a name such as "cifar10" or
+            "imagenet-mean", or (mean, std). It becomes part of the model.
+        input_shape: One input's HWC shape, if not the architecture's usual one.
+    """
+    mean, std = parse_normalization(normalization)
+    file = weight_files.read(source)
+    arch = arch or file.arch
+    if arch is None:
+        raise ValueError(f"{source} does not record its architecture. Give --arch.")
+    tensors = _without_wrappers(file.tensors)
+    fields: dict[str, Any] = {"mean": mean, "std": std}
+    if arch == "mlp":
+        tensors, shape, layers = _as_mlp(tensors, input_shape, source)
+        fields |= {"hidden": layers[:-1], "use_bias": "Dense_0.bias" in tensors}
+        num_classes = layers[-1]
+    else:
+        head = "fc2.weight" if arch == "lenet" else "fc.weight"
+        num_classes = len(_take(tensors, head, source, arch))
+        usual = {"lenet": (28, 28, 1), "resnet50": (224, 224, 3)}.get(arch, (32, 32, 3))
+        shape = tuple(input_shape or usual)
+    if any(np.size(statistic) not in (1, shape[-1]) for statistic in (mean, std)):
+        raise ValueError(f"The normalization {normalization} does not fit inputs of shape {shape}.")
+    model = registry.build(arch, num_classes, **fields, provenance=Provenance(shape, (0, 1), None))
+    template = jax.eval_shape(model.init, jax.random.key(0), np.zeros((1, *shape), np.float32))
+
+    leaves, unused = [], set(tensors)
+    for (_, *modules, leaf), wanted in _trees.with_paths(template):
+        if arch != "mlp":
+            modules = [module.replace("_", ".") for module in modules]
+        key = ".".join([*modules, _LEAVES[leaf]])
+        tensor = _take(tensors, key, source, arch)
+        array = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
+        if array.shape != wanted.shape:
+            raise ValueError(
+                f"{key} in {source} has shape {tensor.shape}, which does not fit {arch}."
+            )
+        if not np.isfinite(array := array.astype(np.float32)).all():
+            raise ValueError(f"{key} in {source} holds NaN or infinite values.")
+        leaves.append(array)
+        unused.discard(key)
+    if extra := sorted(key for key in unused if not key.endswith("num_batches_tracked")):
+        raise ValueError(
+            f"{source} has {len(extra)} tensors that {arch} has no place for, such as {extra[0]}. "
+            "Is the architecture right?"
+        )
+    return model, jax.device_put(jax.tree.structure(template).unflatten(leaves))
+
+
+def _without_wrappers(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Drop what Sequential(normalize, model) and DataParallel put before every key."""
+    while prefix := next(
+        (
+            p
+            for p in ("module.", "model.", "1.")
+            if tensors and all(k.startswith(p) for k in tensors)
+        ),
+        None,
+    ):
+        if any("." not in key.removeprefix(prefix) for key in tensors):
+            break
+        tensors = {key.removeprefix(prefix): tensor for key, tensor in tensors.items()}
+    return tensors
+
+
+def _take(tensors: dict[str, np.ndarray], key: str, source: object, arch: str) -> np.ndarray:
+    if key not in tensors:
+        raise ValueError(f"{source} lacks the key {key}, which {arch} needs.")
+    return tensors[key]
+
+
+def _as_mlp(
+    tensors: dict[str, np.ndarray], input_shape: Sequence[int] | None, source: object
+) -> tuple[dict[str, np.ndarray], tuple[int, ...], tuple[int, ...]]:
+    """Numbered linear layers renamed to Dense_i, the input shape, and the layers' widths."""
+    stems = [key.removesuffix(".weight") for key, t in tensors.items() if t.ndim == 2]
+    if not stems or (len(stems) > 1 and not all(re.search(r"\d", stem) for stem in stems)):
+        raise ValueError(f"{source} needs numbered linear layers (fc1, fc2, ...) to be an mlp.")
+    names = {stem: f"Dense_{i}" for i, stem in enumerate(sorted(stems, key=_trees.natural_order))}
+    renamed = {}
+    for key, tensor in tensors.items():
+        stem, _, leaf = key.rpartition(".")
+        renamed[f"{names.get(stem, stem)}.{leaf}"] = tensor
+    first = _take(renamed, "Dense_0.weight", source, "mlp")
+    usual = {784: (28, 28, 1), 3072: (32, 32, 3)}.get(first.shape[1], first.shape[1:])
+    shape = tuple(input_shape or usual)
+    if len(shape) == 3 and math.prod(shape) == first.shape[1]:  # PyTorch flattens channels first.
+        chw = first.reshape(len(first), shape[2], *shape[:2])
+        renamed["Dense_0.weight"] = chw.transpose(0, 2, 3, 1).reshape(len(first), -1)
+    return renamed, shape, tuple(len(renamed[f"{name}.weight"]) for name in names.values())

@@ -1,0 +1,225 @@
+"""Training a posterior that minimises the PAC-Bayes bound on robust error."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from smoothjax import _checks, _files, _trees
+from smoothjax.bounds import pac_bayes
+from smoothjax.bounds.results import Bound
+from smoothjax.data.normalization import fit_normalization
+from smoothjax.data.splits import Split, as_split
+from smoothjax.models import MLP, registry
+from smoothjax.smoothing import inputs
+from smoothjax.smoothing.levels import Level, level_to_sigma
+from smoothjax.smoothing.noise import resolve_scales
+from smoothjax.training import checkpoints
+from smoothjax.training.loop import initial_variables, train
+from smoothjax.training.network import Net, copies
+from smoothjax.training.objectives import Outcome, cross_entropy, log_mean_softmax
+from smoothjax.training.recipes import Recipe
+
+PRIORS = ("learnt", "random")
+_COPIES = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Posterior:
+    """A Gaussian posterior, its prior, and the examples that the prior never saw.
+
+    Attributes:
+        params: The posterior's mean. Certify it with this `sigma` and `weight_sigma`.
+        prior: The prior's mean.
+    """
+
+    model: nn.Module
+    params: Any
+    prior: Any
+    sigma: float
+    weight_sigma: Any
+    unseen: Split
+
+    def bound(self, key: jax.Array, radii: Sequence[float], **options: Any) -> list[Bound]:
+        """`pac_bayes_bound` for this posterior, on the examples that it may use."""
+        return pac_bayes.pac_bayes_bound(
+            key, self.model, self.params, self.prior, self.unseen, radii, sigma=self.sigma,
+            weight_sigma=self.weight_sigma, **options,
+        )  # fmt: skip
+
+    def at_prior(self) -> "Posterior":
+        """The prior as its own posterior. KL is 0, so its bound is a held-out bound in disguise."""
+        return dataclasses.replace(self, params=self.prior)
+
+
+def train_posterior(
+    key: jax.Array,
+    model: nn.Module,
+    data: Any,
+    recipe: Recipe,
+    *,
+    prior: str = "learnt",
+    prior_fraction: float = 0.7,
+    radius: float | None = None,
+    epochs: int = 10,
+    learning_rate: float | None = None,
+    out: _files.PathLike | None = None,
+    overwrite: bool = False,
+    info: dict[str, Any] | None = None,
+    progress: bool = False,
+) -> Posterior:
+    """Split the data, make a prior from one part, and train the posterior on all of it.
+
+    Whatever the bound needs to be fixed comes from the prior's part alone: the prior's mean, a
+    relative weight noise, batch statistics, and the normalisation of our own modules, which is
+    fitted anew (or removed, for a random prior). A user's module must not be fitted to the data.
+
+    Args:
+        recipe: Gives both noise levels, and trains a learnt prior. Choose it without looking
+            at this data, or pay for the choice with `tried` in the bound.
+        prior: "learnt" from `prior_fraction` of the data, or "random", which uses none.
+        radius: The radius whose bound is minimised; by default sigma.
+        epochs: Passes over the data for the posterior.
+        learning_rate: Adam's step for the posterior, in units of the weight noise.
+        out: A folder for the posterior, with the prior in its `prior/`. Training resumes there.
+    """
+    key, split = inputs.as_key(key), as_split(data)
+    learnt = _checks.one_of("prior", prior, PRIORS) == "learnt"
+    radius = _checks.non_negative("radius", recipe.sigma if radius is None else radius)
+    if not recipe.weight_sigma or not recipe.sigma:
+        raise ValueError(
+            "A PAC-Bayes posterior needs both noises: give the recipe a sigma, and a weight_sigma "
+            'such as "10%".'
+        )
+    split_key, prior_key, pilot_key, posterior_key = (jax.random.fold_in(key, i) for i in range(4))
+    seen = round(_checks.probability("prior_fraction", prior_fraction) * len(split)) * learnt
+    if len(split) - seen < 8 or (learnt and seen < 2):
+        raise ValueError(f"{len(split)} examples are too few to split at {prior_fraction:g}.")
+    record = {
+        "prior": prior, "prior_examples": seen, "radius": radius,
+        "order_seed": jax.random.key_data(split_key).tolist(),
+        "weight_sigma": recipe.weight_sigma, "data_sha256": split.digest(np.arange(len(split))),
+    }  # fmt: skip
+    known, unseen = _parts(split, record)
+    if registry.is_builtin(model):
+        fitted = (
+            fit_normalization(split.subset(known), recipe.sigma, type(model) is MLP)
+            if learnt
+            else (0.0, 1.0)
+        )
+        model = model.clone(mean=fitted[0], std=fitted[1])
+    folder = None if out is None else Path(out) / "prior"
+    common: dict[str, Any] = {"overwrite": overwrite, "progress": progress}
+    if learnt:
+        mean = train(
+            prior_key, model, split.subset(known), recipe, out=folder, info=info, **common
+        ).params
+    else:
+        mean = initial_variables(prior_key, model, split, None)
+    scales = level_to_sigma(recipe.weight_sigma, mean)
+    start = Posterior(model, mean, mean, recipe.sigma, scales, split.subset(unseen))
+
+    # The posterior may depend on all the data, so a pilot run may choose its target.
+    terms = start.bound(pilot_key, [radius], n=256)[0].terms if learnt else {"k": 1, "j": 1}
+    objective = _BoundObjective(
+        mean["params"], len(unseen), int(terms["k"]), int(terms["j"]), learnt
+    )
+    second = recipe.replace(
+        epochs=epochs, warmup=0, penalty_weight=0, s2o="none", augment="none", objective="gaussian",
+        objective_options={}, learning_rate=learning_rate or (0.003 if learnt else 0.03),
+    )  # fmt: skip
+    steps = epochs * (len(split) // min(recipe.batch_size, len(split)))
+    rate = optax.cosine_decay_schedule(second.learning_rate, steps)
+    params = train(
+        posterior_key, model, split, second, params=mean, objective=objective,
+        optimizer=optax.chain(optax.adam(rate), _in_units_of(scales, mean)), weight_sigma=scales,
+        out=out, info={**(info or {}), "pac_bayes": record}, **common,
+    ).params  # fmt: skip
+    if folder and not learnt:
+        checkpoints.save_model(folder, model, mean, input_shape=split.input_shape, overwrite=True)
+    return dataclasses.replace(start, params=params)
+
+
+def stored_weight_sigma(path: _files.PathLike, info: dict[str, Any], model: Any = None) -> Any:
+    """The weight noise that a saved model was trained with: a level, a tree, or None."""
+    if "pac_bayes" not in info:
+        return info.get("weight_sigma")
+    level: Level = info["pac_bayes"]["weight_sigma"]
+    return level_to_sigma(level, checkpoints.load_model(Path(path) / "prior", model)[1])
+
+
+def load_posterior(path: _files.PathLike, data: Any, model: nn.Module | None = None) -> Posterior:
+    """Open what `train_posterior` saved. `data` must be the data that it was given."""
+    opened, params, info = checkpoints.load_model(path, model)
+    record, split = info.get("pac_bayes"), as_split(data)
+    if record is None:
+        raise ValueError(f"{path} has no prior. Train it with train_posterior, or --prior learnt.")
+    if split.digest(np.arange(len(split))) != record["data_sha256"]:
+        raise ValueError(f"{path} was trained on other data, so its prior's examples are unknown.")
+    prior = checkpoints.load_model(Path(path) / "prior", model)[1]
+    if _trees.digest(prior) != info["training"]["starting_weights"]:
+        raise ValueError(f"{path}/prior is not the prior that this posterior was trained from.")
+    scales = level_to_sigma(record["weight_sigma"], prior)
+    unseen = split.subset(_parts(split, record)[1])
+    return Posterior(opened, params, prior, info["sigma"], scales, unseen)
+
+
+def _parts(split: Split, record: dict[str, Any]) -> list[np.ndarray]:
+    """The prior's examples, and the others."""
+    # NumPy freezes the legacy generator's stream, so a saved split stays the same split.
+    order = np.random.RandomState(record["order_seed"]).permutation(len(split))
+    return [np.sort(part) for part in np.split(order, [record["prior_examples"]])]
+
+
+def _in_units_of(weight_sigma: Any, variables: Any) -> optax.GradientTransformation:
+    """Multiply updates by the weight noise. Noiseless leaves stay put, or KL would be infinite."""
+    paths, weights = zip(*_trees.with_paths({"params": variables["params"]}), strict=True)
+    scales = resolve_scales(weight_sigma, paths, weights)
+
+    def scaled(updates: Any, params: Any) -> Any:
+        leaves, structure = jax.tree.flatten(updates)
+        pairs = zip(leaves, scales, strict=True)
+        return structure.unflatten([u * (0 if scale is None else scale) for u, scale in pairs])
+
+    return optax.stateless(scaled)
+
+
+@dataclasses.dataclass(frozen=True)
+class _BoundObjective:
+    """The PAC-Bayes-quadratic relaxation of the bound, with softmax in place of votes."""
+
+    prior: Any
+    examples: int
+    k: int
+    j: int
+    near_optimum: bool
+
+    def __call__(self, net: Net, keys: jax.Array, x: jax.Array, y: jax.Array) -> Outcome:
+        count = _COPIES if self.near_optimum else 1
+        keys, x = copies(keys, x, count)
+        result = net(
+            keys, x + net.noise(keys, x), train=False
+        )  # Batch statistics stay the prior's.
+        surprise = cross_entropy(log_mean_softmax(result.logits, count), y)
+        if self.near_optimum:
+            wrong = jnp.clip(-jnp.expm1(-surprise), 1e-6, 1 - 1e-6)
+            losses = jax.scipy.special.betainc(self.j, self.k - self.j + 1, wrong)
+        else:  # Far from a solution, a bounded loss has too little gradient.
+            losses = surprise / math.log(result.logits.shape[-1])
+        weights, structure = jax.tree.flatten(net.variables["params"])
+        triples = zip(weights, *map(structure.flatten_up_to, (self.prior, net.scales)), strict=True)
+        kl = sum(
+            jnp.square((w - w0) / jnp.where(s > 0, s, 1)).sum() / 2
+            for w, w0, s in triples
+            if s is not None
+        )
+        half = (self.k * kl + pac_bayes.confidence_term(self.examples, 0.025)) / (2 * self.examples)
+        bound = jnp.square(jnp.sqrt(losses.mean() + half) + jnp.sqrt(half))
+        return jnp.broadcast_to(bound, y.shape), (result,)
