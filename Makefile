@@ -9,7 +9,7 @@ demo: $(VENV)/.has-core
 	$(BIN)/python experiments/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

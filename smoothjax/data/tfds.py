@@ -33,9 +33,10 @@ class TfdsSplit(images.ImageSplit):
             ) from error
         info = builder.info
         image_key, label_key = info.supervised_keys or ("image", "label")
+        features = dict(info.features.items()) if hasattr(info.features, "items") else {}
         if not (
-            isinstance(info.features.get(image_key), tfds.features.Image)
-            and isinstance(info.features.get(label_key), tfds.features.ClassLabel)
+            isinstance(features.get(image_key), tfds.features.Image)
+            and isinstance(features.get(label_key), tfds.features.ClassLabel)
         ):
             raise ValueError(f"tfds:{name} does not have one image and one class an example.")
         # Where a set has both, its test labels are usually withheld.

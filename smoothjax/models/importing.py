@@ -63,9 +63,10 @@ def import_weights(
         raise ValueError(f"{source} does not record its architecture. Give --arch.")
     tensors = _without_wrappers(file.tensors)
     fields: dict[str, Any] = {"mean": mean, "std": std}
+    stems: dict[str, str] = {}
     if arch == "mlp":
-        tensors, shape, layers = _as_mlp(tensors, input_shape, source)
-        fields |= {"hidden": layers[:-1], "use_bias": "Dense_0.bias" in tensors}
+        stems, shape, layers = _as_mlp(tensors, input_shape, source)
+        fields |= {"hidden": layers[:-1], "use_bias": f"{stems['Dense_0']}.bias" in tensors}
         num_classes = layers[-1]
     else:
         head = "fc2.weight" if arch == "lenet" else "fc.weight"
@@ -79,8 +80,7 @@ def import_weights(
 
     leaves, unused = [], set(tensors)
     for (_, *modules, leaf), wanted in _trees.with_paths(template):
-        if arch != "mlp":
-            modules = [module.replace("_", ".") for module in modules]
+        modules = [stems.get(module) or module.replace("_", ".") for module in modules]
         key = ".".join([*modules, _LEAVES[leaf]])
         tensor = _take(tensors, key, source, arch)
         array = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
@@ -124,20 +124,24 @@ def _take(tensors: dict[str, np.ndarray], key: str, source: object, arch: str) -
 
 def _as_mlp(
     tensors: dict[str, np.ndarray], input_shape: Sequence[int] | None, source: object
-) -> tuple[dict[str, np.ndarray], tuple[int, ...], tuple[int, ...]]:
-    """Numbered linear layers renamed to Dense_i, the input shape, and the layers' widths."""
-    stems = [key.removesuffix(".weight") for key, t in tensors.items() if t.ndim == 2]
+) -> tuple[dict[str, str], tuple[int, ...], tuple[int, ...]]:
+    """The file's name for each Dense_i, the input shape, and the widths.
+
+    The first layer in `tensors` is reordered, because PyTorch flattens channels first.
+    """
+    stems = [
+        k.removesuffix(".weight")
+        for k, t in tensors.items()
+        if k.endswith(".weight") and t.ndim == 2
+    ]
     if not stems or (len(stems) > 1 and not all(re.search(r"\d", stem) for stem in stems)):
         raise ValueError(f"{source} needs numbered linear layers (fc1, fc2, ...) to be an mlp.")
-    names = {stem: f"Dense_{i}" for i, stem in enumerate(sorted(stems, key=_trees.natural_order))}
-    renamed = {}
-    for key, tensor in tensors.items():
-        stem, _, leaf = key.rpartition(".")
-        renamed[f"{names.get(stem, stem)}.{leaf}"] = tensor
-    first = _take(renamed, "Dense_0.weight", source, "mlp")
+    stems.sort(key=_trees.natural_order)
+    first = tensors[f"{stems[0]}.weight"]
     usual = {784: (28, 28, 1), 3072: (32, 32, 3)}.get(first.shape[1], first.shape[1:])
     shape = tuple(input_shape or usual)
-    if len(shape) == 3 and math.prod(shape) == first.shape[1]:  # PyTorch flattens channels first.
+    if len(shape) == 3 and math.prod(shape) == first.shape[1]:
         chw = first.reshape(len(first), shape[2], *shape[:2])
-        renamed["Dense_0.weight"] = chw.transpose(0, 2, 3, 1).reshape(len(first), -1)
-    return renamed, shape, tuple(len(renamed[f"{name}.weight"]) for name in names.values())
+        tensors[f"{stems[0]}.weight"] = chw.transpose(0, 2, 3, 1).reshape(len(first), -1)
+    widths = tuple(len(tensors[f"{stem}.weight"]) for stem in stems)
+    return {f"Dense_{i}": stem for i, stem in enumerate(stems)}, shape, widths

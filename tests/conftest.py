@@ -1,0 +1,69 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+import smoothjax as sj
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No data set is downloaded, and the user's cache is left alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SMOOTHJAX_OFFLINE", "1")
+        patch.delenv("SMOOTHJAX_DEBUG", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """A function that gives a path under $SMOOTHJAX_DATA_DIR, or skips the test."""
+    root = os.environ.get("SMOOTHJAX_DATA_DIR")
+
+    def find(name):
+        if not root or not (Path(root) / name).exists():
+            pytest.skip(f"needs $SMOOTHJAX_DATA_DIR/{name}")
+        return Path(root) / name
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return sj.data.load_dataset("digits", "train"), sj.data.load_dataset("digits", "test")
+
+
+@pytest.fixture(scope="session")
+def saved_model(tmp_path_factory, digits):
+    """The folder of an MLP trained on digits at sigma 0.25 with 5% weight noise."""
+    folder = tmp_path_factory.mktemp("saved") / "model"
+    recipe = sj.training.Recipe(0.25, "5%", epochs=30, batch_size=64, learning_rate=0.03)
+    model = sj.models.MLP(hidden=(32, 16), mean=0.3, std=0.4)
+    sj.train(jax.random.key(0), model, digits[0], recipe, out=folder, info={"dataset": "digits"})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(saved_model):
+    return sj.load_model(saved_model)[:2]
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one whenever XLA is asked for a program."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

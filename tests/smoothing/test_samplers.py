@@ -1,0 +1,166 @@
+"""Every fast path has the reference's distribution."""
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+from support import KEY, assert_rates_match, linear, random_variables
+
+import smoothjax as sj
+from smoothjax import devices
+from smoothjax.models import MLP
+
+N = 60_000
+
+
+def by_unit(params):
+    rng = np.random.default_rng(1)
+    return jax.tree.map(lambda w: np.float32(rng.uniform(0, 0.5, w.shape[-1:])), params)
+
+
+def one_leaf_a_layer(params):
+    layers = {"Dense_0": {"kernel": None, "bias": 0.6}, "Dense_1": None}
+    return {"params": layers | {"Dense_2": {"kernel": 0.3, "bias": None}}}
+
+
+def rank_one(params):
+    first = params["params"]["Dense_0"]
+    first["kernel"] = np.outer(first["kernel"][:, 0], [1, -1, 0, 2]).astype(np.float32)
+    return 0.1
+
+
+CASES = {
+    "biases": (MLP((4, 5), 3), 20, lambda p: 0.2),
+    "no biases": (MLP((4, 5), 3, use_bias=False), 20, lambda p: 0.2),
+    "normalised": (MLP((4, 5), 3, mean=0.4, std=0.3), 20, lambda p: 0.08),
+    "relative tree": (MLP((4, 5), 3), 20, lambda p: sj.relative_sigma(p, 0.5)),
+    "levels by unit": (MLP((4, 5), 3), 20, by_unit),
+    "noiseless leaves": (MLP((4, 5), 3), 20, one_leaf_a_layer),
+    "rank-deficient": (MLP((4, 5), 3), 20, rank_one),
+    "input noise only": (MLP((4, 5), 3), 20, lambda p: 0),
+    "fewer inputs than units": (MLP((6,), 3), 2, lambda p: 0.3),
+    "d = k + 1": (MLP((4,), 3), 5, lambda p: 0.3),
+    "d = k + 2, one chi-square degree": (MLP((1,), 2), 3, lambda p: 0.5),
+    "no hidden layer": (MLP((), 3), 30, lambda p: 0.3),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fast_samplers_match_the_reference(case):
+    model, size, make_noise = CASES[case]
+    params = random_variables(model, (size,), scale=2)
+    noise = make_noise(params)
+    x = np.random.default_rng(2).normal(size=(3, size)) * [[0], [0.3], [1]]
+    reference = sj.sample_votes(KEY, model, params, x, 0.5, noise, N, "reference")
+    for sampler in ("dense", "shared"):
+        counts = sj.sample_votes(jax.random.key(1), model, params, x, 0.5, noise, 3 * N, sampler)
+        assert (counts.sum(1) == 3 * N).all()
+        assert_rates_match(counts, reference, 3 * N, N)
+
+
+def test_the_accelerator_layout_gives_the_same_votes(monkeypatch, trained, digits):
+    x = digits[1].inputs(slice(5))
+    expected = sj.sample_votes(KEY, *trained, x, 0.25, 0.1, 700)
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    assert np.abs(sj.sample_votes(KEY, *trained, x, 0.25, 0.1, 700) - expected).max() <= 1
+
+
+class ConvNet(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.BatchNorm(use_running_average=True)(nn.Conv(3, (3, 3), 2)(x))
+        return nn.Dense(3)(nn.relu(x).reshape(len(x), -1))
+
+
+def test_shared_matches_the_reference_on_convolutions():
+    params = random_variables(ConvNet(), (4, 4, 1))
+    x = np.random.default_rng(0).normal(size=(2, 4, 4, 1))
+    shared, reference = (
+        sj.sample_votes(KEY, ConvNet(), params, x, 0.5, 0.2, 8000, sampler)
+        for sampler in ("shared", "reference")
+    )
+    assert_rates_match(shared, reference, 8000, 8000)
+
+
+@pytest.mark.parametrize("sampler", ["reference", "shared", "dense"])
+@pytest.mark.parametrize(("sigma", "weight_sigma"), [(0.7, 0), (0, 0.4)])
+def test_rates_match_the_closed_form_of_a_linear_classifier(sampler, sigma, weight_sigma):
+    model = MLP((), 2, mean=0.2, std=0.5)
+    params = random_variables(model, (6,))
+    kernel, bias = (params["params"]["Dense_0"][leaf] @ [-1, 1] for leaf in ("kernel", "bias"))
+    x = np.random.default_rng(3).normal(0.2, 0.6, (4, 6))
+    h = (x - 0.2) / 0.5
+    variance = (sigma / 0.5) ** 2 * kernel @ kernel + 2 * weight_sigma**2 * ((h * h).sum(1) + 1)
+    p = stats.norm.cdf((h @ kernel + bias) / np.sqrt(variance))
+    counts = sj.sample_votes(KEY, model, params, x, sigma, weight_sigma, N, sampler)
+    assert (np.abs(counts[:, 1] / N - p) < 4.5 * np.sqrt(p * (1 - p) / N) + 1 / N).all()
+
+
+@pytest.mark.parametrize("sampler", ["shared", "dense"])
+def test_votes_ignore_batch_size_and_neighbours(sampler, trained, digits):
+    x = digits[1].inputs(slice(37))
+
+    def votes(x, batch_size=None):
+        return sj.sample_votes(KEY, *trained, x, 0.3, 0.05, 301, sampler, batch_size)
+
+    expected = votes(x)
+    assert (expected.max(1) < 301).any()
+    np.testing.assert_array_equal(votes(x, 7), expected)
+    np.testing.assert_array_equal(votes(x[::-1]), expected[::-1])
+    np.testing.assert_array_equal(votes(x[20:21]), expected[20:21])
+
+
+def test_the_reference_gives_each_input_its_own_draws():
+    arguments = KEY, linear, np.eye(2), np.zeros((4, 2)), 1.0, 0.1, 1000
+    assert len(set(sj.sample_votes(*arguments, "reference")[:, 0])) > 1
+    assert len(set(sj.sample_votes(*arguments, "shared")[:, 0])) == 1
+
+
+@pytest.mark.parametrize("sampler", ["reference", "shared", "dense"])
+def test_ties_go_to_one_class_and_nan_to_none(sampler):
+    model, x = MLP((4,), 3), np.ones((2, 8))
+    zeros = jax.tree.map(np.zeros_like, random_variables(model, (8,)))
+    counts = sj.sample_votes(KEY, model, zeros, x, 0.5, 0, 50, sampler)
+    assert counts.tolist() == [[50, 0, 0]] * 2
+    for layer, leaf in (("Dense_1", "bias"), ("Dense_0", "bias")):
+        broken = jax.tree.map(np.copy, zeros)
+        broken["params"][layer][leaf][1] = np.nan
+        with pytest.warns(sj.SmoothjaxWarning, match="NaN"):
+            cert = sj.certify(KEY, model, broken, x, 0.5, 0, n0=10, n=50, sampler=sampler)
+        assert (cert.n, cert.counts.sum()) == (50, 0)
+        assert (cert.prediction == sj.ABSTAIN).all()
+
+
+class Doubled(MLP):
+    def __call__(self, x):
+        return -super().__call__(x)
+
+
+@pytest.mark.parametrize(
+    ("model", "full_tree", "reason"),
+    [
+        (MLP((4,), 2, std=(1.0, 2.0, 3.0)), False, "each feature"),
+        (Doubled((4,), 2), False, "Doubled"),
+        (MLP((4,), 2), True, "input axis"),
+    ],
+)
+def test_dense_steps_aside_where_it_would_be_wrong(model, full_tree, reason):
+    params, x = random_variables(model, (3,)), np.zeros((1, 3))
+    noise = jax.tree.map(np.abs, params) if full_tree else 0.1
+    with pytest.raises(ValueError, match=reason):
+        sj.sample_votes(KEY, model, params, x, 0.5, noise, 100, "dense")
+    auto, shared = (
+        sj.sample_votes(KEY, model, params, x, 0.5, noise, 100, s) for s in ("auto", "shared")
+    )
+    np.testing.assert_array_equal(auto, shared)
+
+
+def test_noise_is_not_clipped_and_keeps_its_tails_for_16_bit_inputs():
+    def far_below(w, x):
+        return jax.numpy.concatenate([0 * x, -3.2 - x], 1)
+
+    x = jax.numpy.zeros((1, 1), "bfloat16")
+    count = sj.sample_votes(KEY, far_below, None, x, 1.0, 0, 200_000)[0, 1]
+    expected = 200_000 * stats.norm.cdf(-3.2)
+    assert abs(count - expected) < 4.5 * np.sqrt(expected)

@@ -1,0 +1,74 @@
+"""Every script runs to its figure. digits stands in for the data, so that none is needed."""
+
+import json
+import runpy
+import sys
+
+import pytest
+from support import ROOT
+
+from smoothjax.data import mnist
+from smoothjax.smoothing.voter import Voter
+from smoothjax.training.feeding import Feeder
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture
+def script(out, monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, "--scale", "smoke", "--out", str(out), *arguments])
+        runpy.run_path(str(ROOT / "experiments" / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "fig2_spectral", "fig3_mnist", "fig3_fashion", "fig3_cifar", "table1_overhead",
+        "bounds_mnist", "compare_training", "records", "s2o_fig3_simulation", "s2o_fig4_statistics",
+    ],
+)  # fmt: skip
+def test_a_script_writes_its_figure_and_redraws_without_working(name, script, out, monkeypatch):
+    assert script(name, "--data", "digits").out.startswith(f"{name}: scale smoke\n")
+    assert all((out / f"{name}_smoke.{kind}").stat().st_size for kind in ("png", "pdf", "csv"))
+    numbers = json.loads((out / f"{name}_smoke.json").read_text())
+    assert numbers["scale"] == "smoke"
+    monkeypatch.setattr(Feeder, "run", None)
+    monkeypatch.setattr(Voter, "chunks", None)
+    script(name, "--data", "digits")
+    assert json.loads((out / f"{name}_smoke.json").read_text()) == numbers
+
+
+def test_steps_can_be_listed_without_data_and_run_alone(script, tmp_path):
+    listed = script("fig3_imagenet", "--scale", "paper", "--list-steps").out.splitlines()
+    assert (listed[1], listed[-1]) == ("0\ttrain-alpha0", "12\tfigure")
+    script("fig3_mnist", "--data", "digits", "--out", str(tmp_path), "--step", "1")
+    assert [path.name for path in tmp_path.glob("*/*/*")] == ["mlp-alpha0.1-seed0"]
+
+
+def test_paper_scale_estimates_its_time_first(script, tmp_path, monkeypatch):
+    def stop(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("smoothjax.studies.regularized.train", stop)
+    monkeypatch.setattr(
+        "smoothjax.studies.estimates.print", lambda text, **_: said.append(text), raising=False
+    )
+    said = []
+    with pytest.raises(SystemExit):
+        script("fig3_mnist", "--scale", "paper", "--data", "digits", "--out", str(tmp_path))
+    assert said[0].startswith("Estimated time")
+
+
+def test_the_demo_falls_back_on_digits_and_says_so(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("SMOOTHJAX_DATA_DIR", str(tmp_path))
+    monkeypatch.setitem(mnist.SOURCES, "fashion_mnist", mnist.SOURCES["mnist"])
+    output = script("demo")
+    assert "digits instead" in output.err
+    assert "certified accuracy" in output.out

@@ -1,0 +1,89 @@
+import errno
+import json
+import shutil
+
+import numpy as np
+import pytest
+from support import KEY, ROOT, assert_trees_equal, random_variables
+
+import smoothjax as sj
+from smoothjax import _files
+from smoothjax.models import MLP, CifarResNet
+from smoothjax.training import Recipe
+
+
+def test_a_relative_path_round_trips_everything(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = CifarResNet(8, 4, "bfloat16", mean=(0.1, 0.2, 0.3), std=0.5)
+    params = random_variables(model, (8, 8, 3))
+    sj.save_model("out/model", model, params, input_shape=(8, 8, 3), sigma=0.5, weight_sigma="2%")
+    opened, weights, info = sj.load_model("out/model")
+    assert opened == model
+    assert_trees_equal(weights, params)
+    assert (info["sigma"], info["weight_sigma"], info["input_shape"]) == (0.5, "2%", [8, 8, 3])
+    with pytest.raises(FileExistsError):
+        sj.save_model("out/model", model, params, input_shape=(8, 8, 3))
+
+
+def test_format_1_opens_whole():
+    model, params, info = sj.load_model(ROOT / "tests/fixtures/format1/model")
+    assert (info["format_version"], info["sigma"], info["weight_sigma"]) == (1, 0.25, "5%")
+    assert model == MLP((8,), 10, mean=model.mean, std=model.std)
+    test = sj.data.load_dataset("digits")
+    assert np.mean(model.apply(params, test.x).argmax(-1) == test.labels) > 0.85
+
+
+@pytest.fixture
+def copy(saved_model, tmp_path):
+    return shutil.copytree(saved_model, tmp_path / "model")
+
+
+def test_damage_to_any_file_is_noticed_or_harmless(copy, trained):
+    noticed = 0
+    for file in [path for path in copy.rglob("*") if path.is_file() and path.stat().st_size]:
+        content = file.read_bytes()
+        file.write_bytes(content[: len(content) // 2])
+        try:
+            assert_trees_equal(sj.load_model(copy)[1], trained[1])
+        except ValueError as error:
+            assert "corrupt" in str(error)
+            noticed += 1
+        file.write_bytes(content)
+    assert noticed >= 3
+
+
+def test_newer_formats_foreign_folders_and_huge_arrays_are_refused(copy, monkeypatch):
+    manifest = copy / "model.json"
+    info = json.loads(manifest.read_text())
+    for change, message in (
+        ({"format_version": 2}, "version 2, newer"),
+        ({"arrays": info["arrays"] | {"folder": "../other"}}, "not one of its folders"),
+        ({"arrays": info["arrays"] | {"sha256": "0"}}, "checksum"),
+    ):
+        manifest.write_text(json.dumps(info | change))
+        with pytest.raises(ValueError, match=message):
+            sj.load_model(copy)
+    monkeypatch.setenv("SMOOTHJAX_MAX_BYTES", "100")
+    with pytest.raises(ValueError, match="past the limit"):
+        sj.load_model(copy)
+
+
+def test_a_failed_save_leaves_the_old_model(copy, trained, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(_files.os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        sj.save_model(copy, MLP(), random_variables(MLP(), (4,)), input_shape=(4,), overwrite=True)
+    assert_trees_equal(sj.load_model(copy)[1], trained[1])
+    assert len(list(copy.glob("arrays-*"))) == 1
+
+
+def test_another_run_in_the_same_folder_is_refused(digits, copy):
+    model = MLP(hidden=(32, 16), mean=0.3, std=0.4)
+    recipe = Recipe(0.25, "5%", epochs=30, batch_size=64, learning_rate=0.03)
+    assert len(sj.train(KEY, model, digits[0], recipe, out=copy).history) == 30
+    with pytest.raises(ValueError, match="sigma was 0.25, now 0.5"):
+        sj.train(KEY, model, digits[0], recipe.replace(sigma=0.5), out=copy)
+    with pytest.raises(ValueError, match="data was"):
+        sj.train(KEY, model, digits[1], recipe, out=copy)
