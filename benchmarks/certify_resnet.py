@@ -35,8 +35,8 @@ def measure(depth: int) -> list[tuple[str, float, str, float]]:
         forward = jax.jit(model.apply).lower(params, x).compile()
     batch = jax.device_put(x)
     _, plain = harness.fastest({
-        threads: harness.repeated(lambda: forward(params, batch), INPUTS, n // 2 // threads, threads)
-        for threads in ((1, 2) if cpu else (1,))
+        count: harness.repeated(lambda: forward(params, batch), INPUTS, n // 2 // count, count)
+        for count in ((1, 2) if cpu else (1,))
     })  # fmt: skip
     cases = {"certify, with weight noise": certify, FORWARD: plain}
     if harness.has("torch"):

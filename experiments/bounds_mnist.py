@@ -33,12 +33,16 @@ def posterior(family: Family, kind: str) -> Posterior:
     recipe = best_recipe(family.dataset, "mlp", SIGMA)
     recipe, learnt = recipe.replace(epochs=epochs or recipe.epochs), kind != "random"
     trained = train_posterior(
-        setups.key_for("train", 0), models.MLP(), family.training,
-        recipe if learnt else recipe.replace(weight_sigma=0.03), prior="learnt" if learnt else "random",
-        radius=0.5, epochs=posterior_epochs * (1 if learnt else 6),
+        setups.key_for("train", 0),
+        models.MLP(),
+        family.training,
+        recipe if learnt else recipe.replace(weight_sigma=0.03),
+        prior="learnt" if learnt else "random",
+        radius=0.5,
+        epochs=posterior_epochs * (1 if learnt else 6),
         out=run.folder(family.dataset) / f"pac-bayes-{'learnt' if learnt else 'random'}",
         progress=run.progress,
-    )  # fmt: skip
+    )
     return trained.at_prior() if kind == "prior" else trained
 
 
@@ -120,7 +124,7 @@ def draw(family: Family) -> None:
     title = "Remark 4" + ("" if rank is None else f": rank correlation {rank:.2f}")
     right.set(xlabel="sharpness σ", ylabel="√Ψ at γ = 1", title=title)
     plots.legend(right)
-    caption = f"MLP, sigma = {SIGMA}, {len(family.training):,} training images, total failure probability 0.05"
+    caption = f"MLP, sigma {SIGMA}, {len(family.training):,} training images, 95% confidence in all"
     numbers = {kind: {k: v[::5] for k, v in result.items()} for kind, result in results.items()}
     family.experiment.publish(figure, caption, numbers | paper | {"rank_correlation": rank}, table)
 

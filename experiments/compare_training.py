@@ -110,8 +110,8 @@ def draw(run: experiment.Experiment, penalties: list[str], seeds: range) -> None
     epochs, examples, n, _ = SIZES[run.scale]
     caption = (
         f"MLP, sigma {SIGMA}, 5% weight noise, {epochs or 'all'} epochs, {examples or 'all'} "
-        f"{'validation' if run.options.validate else 'test'} images, n = {n:,}, {len(seeds)} seeds, "
-        "95% intervals"
+        f"{'validation' if run.options.validate else 'test'} images, n = {n:,}, "
+        f"{len(seeds)} seeds, 95% intervals"
     )
     run.publish(figure, caption, numbers, table)
 

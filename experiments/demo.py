@@ -35,8 +35,8 @@ def demo(run: experiment.Experiment) -> None:
         for r, s in zip(summary["radii"], summary["certified_accuracy"], strict=True)
     ]
     caption = (
-        f"{folder.parent.name}, {len(log):,} test images, sigma {SIGMA}, {WEIGHT_SIGMA} weight noise, "
-        f"n = {n:,}, average certified radius {summary['acr']:.3f}"
+        f"{folder.parent.name}, {len(log):,} test images, sigma {SIGMA}, "
+        f"{WEIGHT_SIGMA} weight noise, n = {n:,}, average certified radius {summary['acr']:.3f}"
     )
     run.publish(plots.plot_curves([log]), caption, summary, table)
 

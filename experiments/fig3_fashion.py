@@ -1,4 +1,4 @@
-"""Fig. 3 on Fashion-MNIST: certified accuracy of the paper's MLP, with and without its regularizer."""
+"""Fig. 3 on Fashion-MNIST: certified accuracy of the paper's MLP, by regularizer strength."""
 
 from smoothjax.studies import experiment, fig3
 

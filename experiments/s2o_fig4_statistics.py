@@ -1,4 +1,4 @@
-"""Fig. 4 of the S²O supplement: adversarial training with and without S²O, and its weight statistics.
+"""Fig. 4 of the S²O supplement: weight statistics of adversarial training with and without S²O.
 
 `small` trains an MLP on Fashion-MNIST at L-infinity 0.1. `paper` is the CIFAR-10 setting, with a
 PreAct-ResNet-18 for 200 epochs, and needs accelerators. Statistics are those of the last layer.
@@ -30,9 +30,14 @@ def setting(run: experiment.Experiment) -> tuple[str, str, dict[str, Any], train
     if run.scale == "paper":
         return run.options.data or "cifar10", "preact_resnet18", {}, training.s2o_recipe()
     recipe = training.s2o_recipe().replace(
-        epochs=6 if run.scale == "small" else 1, optimizer="adamw", learning_rate=3e-3,
-        schedule="cosine", augment="none", warmup=0.2, objective_options={"epsilon": 0.1, "steps": 4},
-    )  # fmt: skip
+        epochs=6 if run.scale == "small" else 1,
+        optimizer="adamw",
+        learning_rate=3e-3,
+        schedule="cosine",
+        augment="none",
+        warmup=0.2,
+        objective_options={"epsilon": 0.1, "steps": 4},
+    )
     return run.options.data or "fashion_mnist", "mlp", {"hidden": (128, 64)}, recipe
 
 
@@ -118,9 +123,9 @@ def draw(run: experiment.Experiment, methods: list[str], seeds: range) -> None:
         if isinstance(value, dict)
         for s in STATISTICS
     ]
-    values = {m: np.array([[r[e][s] for e, s in groups] for r in results[m]]) for m in robust}
+    measured = {m: np.array([[r[e][s] for e, s in groups] for r in results[m]]) for m in robust}
     for index, method in enumerate(robust):
-        ratio = values[method] / values["none"].mean(0)
+        ratio = measured[method] / measured["none"].mean(0)
         bars.bar(
             np.arange(len(groups)) + 0.27 * (index - 1),
             ratio.mean(0),
@@ -138,7 +143,8 @@ def draw(run: experiment.Experiment, methods: list[str], seeds: range) -> None:
     bars.legend(fontsize=8, ncols=3, loc="lower right")
     caption = (
         f"{run.folder(dataset).name}, {arch}, {recipe.epochs} epochs, L-infinity "
-        f"{recipe.objective_options['epsilon']:.3g}, {len(seeds)} seeds (± standard deviation), last layer"
+        f"{recipe.objective_options['epsilon']:.3g}, {len(seeds)} seeds (± standard deviation), "
+        "last layer"
     )
     numbers = {
         method: [{name: value for name, value in r.items() if name != "matrix"} for r in runs]

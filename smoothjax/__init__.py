@@ -45,7 +45,8 @@ __all__ = [
     "ABSTAIN", "Certificate", "Decision", "SmoothjaxWarning", "attack", "attack_radius", "bounds",
     "certify", "certify_at", "certify_dataset", "correlation_penalty", "data", "devices",
     "gaussian_radius", "kl_radius", "load_model", "lower_bound", "models", "predict",
-    "relative_sigma", "results", "sample_votes", "save_model", "sharpness_sigma", "train", "training",
+    "relative_sigma", "results", "sample_votes", "save_model", "sharpness_sigma", "train",
+    "training",
 ]  # fmt: skip
 
 

@@ -26,5 +26,5 @@ def progress_bar(
         refresh_per_second=2,
         speed_estimate_period=300,
     ) as bar:
-        task = bar.add_task(label, total=total, completed=done)
+        task = bar.add_task(label, total=total, completed=int(done))
         yield lambda amount: bar.advance(task, amount)

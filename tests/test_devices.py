@@ -22,13 +22,14 @@ key, data = jax.random.key(0), sj.data.load_dataset("digits").subset(slice(39))
 recipe = sj.training.Recipe(0.25, "5%", epochs=1, learning_rate=1.0, momentum=0, penalty_weight=0.1)
 sj.train(key, sj.models.MLP((8,)), data, recipe, out=f"{out}/step")
 longer = recipe.replace(epochs=2, batch_size=13, learning_rate=0.1, objective="consistency")
-sj.train(key, sj.models.MLP((8,)), data.subset(slice(None)), longer, out=f"{out}/run", checkpoint_seconds=0)
+sj.train(key, sj.models.MLP((8,)), data, longer, out=f"{out}/run", checkpoint_seconds=0)
 sj.devices.memory_bytes = lambda: 0  # Stream the batches.
 sj.train(key, sj.models.MLP((8,)), data, longer, out=f"{out}/streamed")
 model, params, _ = sj.load_model(saved)
 for name, options in {"dense": {}, "shared": {"sampler": "shared"}, "at": {"radius": 0.3}}.items():
     sj.certify_dataset(
-        key, model, params, data, f"{out}/{name}.tsv", sigma=0.25, weight_sigma=0.05, n=1001, **options
+        key, model, params, data, f"{out}/{name}.tsv", sigma=0.25, weight_sigma=0.05, n=1001,
+        **options,
     )
 print("devices:", jax.device_count())
 """

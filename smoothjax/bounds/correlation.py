@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from smoothjax import _checks
 from smoothjax.smoothing import inputs
@@ -125,7 +126,7 @@ def laplace_correlation(
     """
     key, x, damping = inputs.as_key(key), inputs.as_inputs(x), _checks.positive("damping", damping)
 
-    def run(params: Any, offsets: dict[str, jax.Array], x: jax.Array) -> tuple[jax.Array, Any]:
+    def run(params: Any, offsets: dict[str, jax.Array], x: jax.Array) -> tuple[Any, Any]:
         seen = {}
 
         def watch(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -162,7 +163,7 @@ def laplace_correlation(
     for first in range(0, len(x), _checks.whole("batch_size", batch_size)):
         batch = x[first : first + batch_size]
         part = moments(params, jax.random.fold_in(key, first), batch)
-        part = jax.tree.map(lambda m, share=len(batch) / len(x): share * m, part)
+        part = optax.tree.scale(len(batch) / len(x), part)
         total = part if total is None else jax.tree.map(jnp.add, total, part)
     if not total or set(layers or ()) - set(total):
         raise ValueError(f"The model has no Dense or Conv layers at {layers or 'all'}.")

@@ -37,7 +37,8 @@ def held_out_bound(
     """
     split, radii = as_split(data), as_radii(radii)
     delta, alpha = _checks.probability("delta", delta), _checks.probability("alpha", alpha)
-    m, reached = len(split), []
+    m = len(split)
+    reached: list[float] = []
     with progress_bar("held-out bound", m, progress) as advance:
         for x in split.blocks(np.arange(m)):
             result = certify(

@@ -178,11 +178,23 @@ def _run(
         flush=True,
     )
     log = sj.certify_dataset(
-        setups.key_for("certify", seed), subject.model, subject.params, data, outfile,
-        weight_sigma=level, indices=indices, shard=(int(parts[1]), int(parts[2])), batch_size=batch,
-        info={"dataset": setups.dataset_name(dataset), "split": split, "weight_sigma_origin": origin},
-        progress=options.show_progress(), **settings,
-    )  # fmt: skip
+        setups.key_for("certify", seed),
+        subject.model,
+        subject.params,
+        data,
+        outfile,
+        weight_sigma=level,
+        indices=indices,
+        shard=(int(parts[1]), int(parts[2])),
+        batch_size=batch,
+        info={
+            "dataset": setups.dataset_name(dataset),
+            "split": split,
+            "weight_sigma_origin": origin,
+        },
+        progress=options.show_progress(),
+        **settings,
+    )
     if sj.devices.is_writer():
         print(f"\n{sj.results.report([log])}", end="")
 

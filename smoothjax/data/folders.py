@@ -80,9 +80,9 @@ def _class_names(found: list[str], folder: Path, expected: Expected) -> tuple[st
         numbers = {int(name): name for name in found}
         # Numbers are labels when they fit the model, or count from 0 without gaps.
         named_otherwise = expected.classes and all(name.isdigit() for name in expected.classes)
-        if len(numbers) == len(found) and max(numbers) < (count or len(found)):
-            if not named_otherwise:
-                return tuple(numbers.get(i, str(i)) for i in range(count or len(found)))
+        size = count or len(found)
+        if len(numbers) == len(found) and max(numbers) < size and not named_otherwise:
+            return tuple(numbers.get(i, str(i)) for i in range(size))
     if not expected.classes and count in (None, len(found)):
         return tuple(found)
     unknown = sorted(set(found) - set(expected.classes or ()))

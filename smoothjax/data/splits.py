@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 UNIT_RANGE = (0.0, 1.0)
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 class Expected(NamedTuple):
@@ -54,7 +55,7 @@ class Split(abc.ABC):
 
     @abc.abstractmethod
     def inputs(self, indices: Any, seed: tuple[int, ...] | None = None) -> np.ndarray:
-        """These examples as floats. With a `seed`, images that get resized are cropped at random."""
+        """These examples as floats. With a `seed`, resized images are cropped at random."""
 
     def subset(self, indices: Any) -> "Split":
         """A split of these examples."""

@@ -20,7 +20,7 @@ class TfdsSplit(images.ImageSplit):
             import tensorflow_datasets as tfds
         except ImportError as error:
             raise ValueError(
-                f'tfds:{name} needs the tfds extra: pip install ".[tfds]" in the smoothjax checkout.'
+                f'tfds:{name} needs the tfds extra: pip install ".[tfds]" in the checkout.'
             ) from error
         try:
             builder = tfds.builder(name, file_format="array_record")

@@ -97,7 +97,7 @@ def import_weights(
             f"{source} has {len(extra)} tensors that {arch} has no place for, such as {extra[0]}. "
             "Is the architecture right?"
         )
-    return model, jax.device_put(jax.tree.structure(template).unflatten(leaves))
+    return model, jax.device_put(jax.tree.unflatten(jax.tree.structure(template), leaves))
 
 
 def _without_wrappers(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -17,6 +17,11 @@ def accepts(model: nn.Module, argument: str) -> bool:
     return argument in inspect.signature(type(model).__call__).parameters
 
 
+def mode(model: nn.Module, train: bool) -> dict[str, Any]:
+    """The argument that selects training or evaluation, if the module has one."""
+    return {"train": train} if accepts(model, "train") else {}
+
+
 def linearize(model: Any) -> Callable[[Any, jax.Array], jax.Array]:
     """The model without its non-linear parts, as `(params, x) -> logits`.
 

@@ -46,7 +46,8 @@ def build(arch: str, num_classes: int, **fields: Any) -> Network:
         )
     if unknown := set(fields) - {field.name for field in dataclasses.fields(cls)}:
         raise ValueError(f"{arch} has no option {', '.join(sorted(unknown))}.")
-    return cls(**(fields | {"num_classes": num_classes}))
+    fields["num_classes"] = num_classes
+    return cls(**fields)
 
 
 def describe(model: object) -> dict[str, Any] | None:

@@ -14,11 +14,12 @@ from smoothjax.smoothing.decisions import ABSTAIN, Rule
 
 FORMAT_VERSION = 1
 _FIELD = ("idx", "label", "predict", "radius", "correct", "time")
+_VOTES = ("selected", "count", "runner_up_count", "n")
 COLUMNS = {
-    "certify": (*_FIELD, "selected", "count", "runner_up_count", "n", "p_lower"),
+    "certify": (*_FIELD, *_VOTES, "p_lower"),
     "certify_at": (*_FIELD, "selected", "n", "at_radius"),
-    "predict": ("idx", "label", "predict", "correct", "time", "selected", "count", "runner_up_count", "n"),
-}  # fmt: skip
+    "predict": (*(name for name in _FIELD if name != "radius"), *_VOTES),
+}
 # Entries of the settings file that decide the rows. A resume or a merge needs them all equal.
 IDENTITY = (
     "kind", "settings", "seed", "generator", "sampler", "stream_version", "model_sha256",

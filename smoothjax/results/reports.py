@@ -117,8 +117,8 @@ def _readable(summaries: Sequence[Summary], radii: Sequence[float]) -> list[list
 
 def _notes(summaries: Sequence[Summary], level: float) -> list[str]:
     notes = [
-        f"Accuracies are in %, with {100 * level:g}% Clopper-Pearson intervals. The baseline always "
-        "answers the commonest class."
+        f"Accuracies are in %, with {100 * level:g}% Clopper-Pearson intervals. The baseline "
+        "always answers the commonest class."
     ]
     units = dict.fromkeys(summary["units"] for summary in summaries if "units" in summary)
     notes += [f"Radius: {text}." for text in units]

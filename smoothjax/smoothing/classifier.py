@@ -79,6 +79,11 @@ def as_classifier(model: Any, params: Any, row: jax.ShapeDtypeStruct) -> Classif
             f"The model cannot take inputs of shape {row.shape}. The first axis of x must be the "
             f"batch (for one input, pass x[None]), and images are NHWC. The model said: {error}"
         ) from error
+    if identity is None:
+        raise ValueError(
+            "The model's logits are not repeatable: two calls computed different things. Remove "
+            "any randomness or state of its own."
+        )
     paths = [path for path, _ in leaves]
     return Classifier(model, forward, weights, paths, state, _count_classes(logits, 3))
 
@@ -91,7 +96,7 @@ def _evaluate(forward: Forward, weights: Any, state: Any, x: jax.Array) -> jax.A
 evaluate = jax.jit(_evaluate, static_argnums=0)
 
 
-def _take_apart(model: Any, params: Any) -> tuple[Callable[..., jax.Array], Any, Any]:
+def _take_apart(model: Any, params: Any) -> tuple[Callable[..., Any], Any, Any]:
     """(apply, noisy, state) such that `apply(noisy, state, x)` gives the logits."""
     if isinstance(model, nn.Module):
         if not isinstance(params, Mapping) or "params" not in params:
@@ -111,7 +116,8 @@ def _take_apart(model: Any, params: Any) -> tuple[Callable[..., jax.Array], Any,
             raise ValueError("An NNX module holds its own weights. Pass params=None.")
         copy = nnx.clone(model)
         copy.eval()
-        graph, noisy, rest = nnx.split(copy, nnx.Param, ...)
+        parts: Any = nnx.split(copy, nnx.Param, ...)
+        graph, noisy, rest = parts
         return lambda noisy, state, x: nnx.merge(graph, noisy, state, copy=True)(x), noisy, rest
     if not callable(model) or isinstance(model, type):
         raise TypeError(
@@ -142,7 +148,8 @@ def _identify(
     """A value that is equal for two models only if they compute the same function.
 
     A user's model may close over arrays that change between calls, so neither its id nor its
-    hash will do. It is traced afresh, and known by the program that comes out.
+    hash will do. It is traced afresh, and known by the program that comes out. None
+    means that two traces differed.
     """
     if registry.is_builtin(model):
         return model, structure
@@ -160,10 +167,7 @@ def _identify(
     identity = hashlib.sha256(text.encode()).hexdigest()
     if identity not in _REPEATABLE:
         if program() != text:
-            raise ValueError(
-                "its logits are not repeatable: two calls computed different things. Remove any "
-                "randomness or state of its own."
-            )
+            return None
         _REPEATABLE.add(identity)
     return identity
 

@@ -16,7 +16,7 @@ _ULPS = 4 * np.finfo(np.float64).eps
 def _as_counts(count: ArrayLike, n: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     k, total = np.broadcast_arrays(np.asarray(count, np.float64), np.asarray(n, np.float64))
     if not ((k >= 0) & (k <= total)).all():
-        raise ValueError(f"Counts must lie between 0 and n; got counts {count} for n={n}.")
+        raise ValueError(f"Counts must lie between 0 and n; got counts {k} for n={total}.")
     return k, total
 
 

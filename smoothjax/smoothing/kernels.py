@@ -78,17 +78,16 @@ def launcher(kernel: Kernel, block: Block) -> Callable[[int, int], np.ndarray]:
         edges = np.minimum(start + -(-steps * np.arange(parts + 1) // parts) * kernel.draws, stop)
         return np.stack([edges[:-1], edges[1:]], 1).astype(np.int32)
 
-    prepared, key, x, ids = block
     if jax.device_count() > 1:
         across = _count_on_all_devices(kernel)
-        block = prepared, *devices.replicate((key, x, ids))
+        block = devices.replicate(block)
         return lambda start, stop: np.asarray(
             across(spans(start, stop)[devices.local_ranks()], block), np.int64
         )
 
     # XLA keeps operations this small on one core, so a CPU gets one call a core. Compiling
     # here keeps tracing on the caller's thread, where the caller's JAX settings hold.
-    block = prepared, key, *jax.device_put((x, ids))
+    block = jax.device_put(block)
     compiled = _count.lower(kernel, np.zeros(2, np.int32), block).compile()
 
     def run(span: np.ndarray) -> np.ndarray:

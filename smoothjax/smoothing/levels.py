@@ -16,7 +16,8 @@ def parse_level(level: Any) -> Level:
         number = float(text.removesuffix("%"))
     except ValueError:
         raise ValueError(
-            f"weight_sigma must be a number such as 0.03 or a relative level such as 2%, got {level!r}."
+            f"weight_sigma must be a number such as 0.03 or a relative level such as 2%, "
+            f"got {level!r}."
         ) from None
     number = _checks.non_negative("weight_sigma", number)
     return f"{number:.12g}%" if text.endswith("%") and number else number

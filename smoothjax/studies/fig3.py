@@ -35,6 +35,10 @@ class Figure3:
     weights: tuple[float, ...] = (0.0, 0.1, 0.2)
     shares: tuple[float, ...] = (0.5, 1.0)
 
+    @property
+    def protocols(self) -> list[float | str]:
+        return [*self.shares, SEPARATE]
+
     def steps(self) -> Steps:
         """Every training comes before every certification, so a job array can run them in turn."""
         steps: dict[str, Callable[[], object]] = {}
@@ -45,7 +49,7 @@ class Figure3:
         for weight in self.weights:
             steps[f"train-alpha{weight:g}"] = functools.partial(self._train, weight)
         for weight in self.weights:
-            for protocol in (*self.shares, SEPARATE):
+            for protocol in self.protocols:
                 name = f"certify-alpha{weight:g}-{_tag(protocol)}"
                 steps[name] = functools.partial(self.log, weight, protocol)
         return steps | {"figure": self._draw}
@@ -80,7 +84,7 @@ class Figure3:
             )  # fmt: skip
 
     def _draw(self) -> None:
-        protocols = (*self.shares, SEPARATE)
+        protocols = self.protocols
         logs = {weight: [self.log(weight, p) for p in protocols] for weight in self.weights}
         figure, (left, right) = plots.panels(2)
         paper_grid = plots.radius_grid([log for each in logs.values() for log in each[:-1]])
@@ -100,10 +104,16 @@ class Figure3:
                 numbers.append(
                     {"alpha": weight, "protocol": _tag(protocol)} | {k: summary[k] for k in kept}
                 )
-                table.append([
-                    weight, _tag(protocol), *(f"{log.settings[k]:.4g}" for k in ("sigma", "weight_sigma")),
-                    f"{summary['accuracy']:.4f}", summary["abstentions"], f"{summary['acr']:.4f}",
-                ])  # fmt: skip
+                table.append(
+                    [
+                        weight,
+                        _tag(protocol),
+                        *(f"{log.settings[k]:.4g}" for k in ("sigma", "weight_sigma")),
+                        f"{summary['accuracy']:.4f}",
+                        summary["abstentions"],
+                        f"{summary['acr']:.4f}",
+                    ]
+                )
         plots.style_accuracy(left, "Paper: one σ, Eq. 63, upper envelope")
         plots.style_accuracy(
             right, f"Separate noise levels (input σ = {self.sigma:g}), tight radius"

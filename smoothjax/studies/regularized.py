@@ -56,10 +56,15 @@ class Family:
         """The trained module and its weights."""
         model, params = self.start()
         train(
-            setups.key_for("train", seed), model, self.training,
-            self.recipe.replace(penalty_weight=weight), params=params, out=self.folder(weight, seed),
-            info={"dataset": setups.dataset_name(self.dataset)}, progress=progress and self.experiment.progress,
-        )  # fmt: skip
+            setups.key_for("train", seed),
+            model,
+            self.training,
+            self.recipe.replace(penalty_weight=weight),
+            params=params,
+            out=self.folder(weight, seed),
+            info={"dataset": setups.dataset_name(self.dataset)},
+            progress=progress and self.experiment.progress,
+        )
         return load_model(self.folder(weight, seed))[:2]
 
     def tolerated_sigma(self, weight: float, seed: int = 0) -> float:

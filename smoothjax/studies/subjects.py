@@ -63,7 +63,8 @@ class Subject:
         if training.undivided:
             raise ValueError(
                 f"--weight-sigma auto searches on training data only, and {dataset} has no "
-                "separate training split. Add x_train and y_train or a train/ folder, or give a level."
+                "separate training split. Add x_train and y_train or a train/ folder, "
+                "or give a level."
             )
         return setups.tolerated_sigma(seed, self.model, self.params, dataset, training)
 

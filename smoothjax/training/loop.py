@@ -16,7 +16,7 @@ import optax
 from smoothjax import _checks, _files, _reporting, _signals, _trees, devices
 from smoothjax._progress import progress_bar
 from smoothjax.data.splits import Split, as_split
-from smoothjax.models.linear import accepts
+from smoothjax.models.linear import mode
 from smoothjax.smoothing import inputs
 from smoothjax.training import checkpoints, resume
 from smoothjax.training.feeding import Feeder
@@ -139,10 +139,9 @@ def train(
 def initial_variables(key: jax.Array, model: nn.Module, split: Split, params: Any) -> Any:
     """`params`, checked against the model and the data, or random variables if it is None."""
     example = np.zeros((1, *split.input_shape), np.float32)
-    mode = {"train": False} if accepts(model, "train") else {}
 
     def initialise(key: jax.Array) -> Any:
-        return model.init_with_output(key, example, **mode)
+        return model.init_with_output(key, example, **mode(model, False))
 
     logits, shapes = jax.eval_shape(initialise, key)
     if logits.ndim != 2 or logits.shape[1] < 2:
@@ -170,8 +169,9 @@ def _check_result(model: nn.Module, trained: Trained, split: Split, steps: int) 
     if accuracy > chance + 0.02:
         return
     x = split.inputs(split.evenly_spaced(16))
-    mode = {"train": False} if accepts(model, "train") else {}
-    logits = np.asarray(jax.jit(lambda p, x: model.apply(p, x, **mode))(trained.params, x))
+    logits = np.asarray(
+        jax.jit(lambda p, x: model.apply(p, x, **mode(model, False)))(trained.params, x)
+    )
     if np.ptp(x, axis=0).any() and not np.ptp(logits, axis=0).any():
         raise DivergedError(f"Training diverged: the model ignores its input. {_ADVICE}")
     if steps >= 200:

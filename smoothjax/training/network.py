@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from smoothjax.models import MLP
-from smoothjax.models.linear import accepts
+from smoothjax.models.linear import mode
 from smoothjax.smoothing.noise import WeightNoise, safe_sqrt
 
 # Training derives every key with fold_in. These tags keep the uses of an example's key apart.
@@ -22,8 +22,13 @@ def fork(keys: jax.Array, tag: Any) -> jax.Array:
 
 def copies(keys: jax.Array, x: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
     """The batch `count` times over, with fresh keys. Copy c of row i is row c * len(x) + i."""
-    forks = [fork(keys, _COPIES + copy) for copy in range(count)]
-    return jnp.concatenate(forks), jnp.concatenate([x] * count)
+    forks = jax.vmap(fork, (None, 0))(keys, _COPIES + jnp.arange(count))
+    return forks.reshape(-1), repeat(x, count)
+
+
+def repeat(x: jax.Array, count: int) -> jax.Array:
+    """The batch `count` times over. XLA would not vectorise noise added to a concatenation."""
+    return jnp.broadcast_to(x, (count, *x.shape)).reshape(-1, *x.shape[1:])
 
 
 def normals(keys: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -100,17 +105,21 @@ class Net:
                 x,
                 mutable=collections,
                 rngs={"dropout": jax.random.fold_in(keys[0], _DROPOUT)},
-                **({"train": train} if accepts(self.model, "train") else {}),
+                **mode(self.model, train),
             )
         return Pass(logits.astype(jnp.float32), tuple(features), dict(state))
 
+    def flat_scales(self) -> list[Any]:
+        """The weight noise of each leaf of `variables["params"]`, or None."""
+        return jax.tree.leaves(self.scales, is_leaf=lambda scale: scale is None)
+
     def _draw(self) -> Any:
         weights, structure = jax.tree.flatten(self.variables["params"])
-        scales = structure.flatten_up_to(self.scales)
+        scales = self.flat_scales()
         noise = WeightNoise.of(weights, scales)
         if not noise.size:
             return self.variables["params"]
-        return structure.unflatten(noise.draw(self.key, noise.flatten(weights, scales)))
+        return jax.tree.unflatten(structure, noise.draw(self.key, noise.flatten(weights, scales)))
 
 
 def _by_output_unit(scales: Any) -> bool:

@@ -13,7 +13,7 @@ import optax
 
 from smoothjax import _checks, devices
 from smoothjax.training import attacks
-from smoothjax.training.network import ATTACK_START, Net, Pass, copies, fork
+from smoothjax.training.network import ATTACK_START, Net, Pass, copies, fork, repeat
 
 Outcome = tuple[jax.Array, tuple[Pass, ...]]
 Objective = Callable[[Net, jax.Array, jax.Array, jax.Array], Outcome]
@@ -45,7 +45,7 @@ def noisy_pass(net: Net, keys: jax.Array, x: jax.Array, count: int) -> Pass:
 
 @dataclasses.dataclass(frozen=True)
 class Gaussian:
-    """Cross-entropy on inputs with fresh noise (Cohen et al., 2019). With sigma 0, plain training."""
+    """Cross-entropy on inputs with fresh noise (Cohen et al., 2019). Plain, at sigma 0."""
 
     copies: int = 1
 
@@ -100,7 +100,7 @@ class SmoothAdv:
         noise, victim = net.noise(keys, repeated), net.frozen()
 
         def noisy(inputs: jax.Array) -> jax.Array:
-            return jnp.concatenate([inputs] * self.copies) + noise
+            return repeat(inputs, self.copies) + noise
 
         def loss(inputs: jax.Array, _: jax.Array) -> jax.Array:
             logits = victim(keys, noisy(inputs), train=False).logits
@@ -145,12 +145,16 @@ class Adversarial:
         """Inputs near `x` whose logits have a high `loss`."""
         epsilon, victim = self.epsilon * net.ramp, net.frozen()
         return attacks.pgd(
-            lambda inputs, _: loss(victim(keys, inputs, train=False).logits), x, epsilon,
-            norm=self.norm, steps=self.steps, step_size=self.step_size and self.step_size * net.ramp,
+            lambda inputs, _: loss(victim(keys, inputs, train=False).logits),
+            x,
+            epsilon,
+            norm=self.norm,
+            steps=self.steps,
+            step_size=self.step_size and self.step_size * net.ramp,
             start=attacks.random_start(fork(keys, ATTACK_START), x, epsilon, self.norm),
             clip=None if net.sigma else self.clip,
             unroll=not devices.loops_are_fast(net.variables),
-        )  # fmt: skip
+        )
 
     def __call__(self, net: Net, keys: jax.Array, x: jax.Array, y: jax.Array) -> Outcome:
         x = x + net.noise(keys, x)

@@ -186,7 +186,9 @@ def _in_units_of(weight_sigma: Any, variables: Any) -> optax.GradientTransformat
     def scaled(updates: Any, params: Any) -> Any:
         leaves, structure = jax.tree.flatten(updates)
         pairs = zip(leaves, scales, strict=True)
-        return structure.unflatten([u * (0 if scale is None else scale) for u, scale in pairs])
+        return jax.tree.unflatten(
+            structure, [u * (0 if scale is None else scale) for u, scale in pairs]
+        )
 
     return optax.stateless(scaled)
 
@@ -213,8 +215,8 @@ class _BoundObjective:
             losses = jax.scipy.special.betainc(self.j, self.k - self.j + 1, wrong)
         else:  # Far from a solution, a bounded loss has too little gradient.
             losses = surprise / math.log(result.logits.shape[-1])
-        weights, structure = jax.tree.flatten(net.variables["params"])
-        triples = zip(weights, *map(structure.flatten_up_to, (self.prior, net.scales)), strict=True)
+        means = map(jax.tree.leaves, (net.variables["params"], self.prior))
+        triples = zip(*means, net.flat_scales(), strict=True)
         kl = sum(
             jnp.square((w - w0) / jnp.where(s > 0, s, 1)).sum() / 2
             for w, w0, s in triples

@@ -136,7 +136,7 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     if arch not in ("mlp", "lenet"):
         return paper_recipe(dataset, sigma).replace(weight_sigma="5%", objective="consistency")
     return Recipe(
-        sigma=sigma, weight_sigma="5%", epochs=40 if arch == "mlp" else 10, batch_size=128,
+        sigma=sigma, weight_sigma="5%", epochs=60 if arch == "mlp" else 10, batch_size=128,
         optimizer="adamw", learning_rate=3e-3, weight_decay=0.01, schedule="cosine",
         objective="consistency",
     )  # fmt: skip

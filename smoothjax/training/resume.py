@@ -86,7 +86,7 @@ class Run:
             stored = [arrays[name] for name in sorted(arrays)]
             if [leaf.shape for leaf in stored] != [jax.numpy.shape(leaf) for leaf in leaves]:
                 raise ValueError(f"{self.folder} holds a run with another model or optimizer.")
-            state, history = structure.unflatten(stored), content["history"]
+            state, history = jax.tree.unflatten(structure, stored), content["history"]
         devices.agree(0)  # Nobody writes until everybody has read.
         return state, history
 

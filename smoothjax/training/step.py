@@ -87,7 +87,7 @@ class Stepper:
             level = level_to_sigma(self.recipe.weight_sigma, trainable)
         paths, weights = zip(*_trees.with_paths(trainable), strict=True)
         scales = [None if s is None else ramp * s for s in resolve_scales(level, paths, weights)]
-        tree = jax.tree.structure(variables["params"]).unflatten(scales)
+        tree = jax.tree.unflatten(jax.tree.structure(variables["params"]), scales)
         return Net(self.model, variables, self.recipe.sigma, tree, key, ramp)
 
     def update(

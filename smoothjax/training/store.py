@@ -4,6 +4,7 @@ Arrays go to a new folder first. Replacing the manifest then switches to them in
 crash at any point leaves the old checkpoint or the new one.
 """
 
+import hashlib
 import logging
 import math
 import re
@@ -16,7 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from smoothjax import _files, _trees
+from smoothjax import _files
 
 FORMAT_VERSION = 1
 _FOLDER = re.compile(r"arrays-[0-9a-f]{12}")
@@ -33,19 +34,25 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def write(manifest: Path, content: Mapping[str, Any], tree: Any) -> None:
     """Store the nested dicts `tree`, and `content` in the manifest."""
     parent = manifest.parent.absolute()  # Orbax takes absolute paths only.
     _files.require_writable(parent)
     tree = jax.tree.map(np.asarray, tree)  # Host arrays open on any devices.
     folder = parent / f"arrays-{uuid.uuid4().hex[:12]}"
-    arrays = {"folder": folder.name, "sha256": _trees.digest(tree)}
     try:
         try:
             with _checkpointer() as checkpointer:
                 checkpointer.save(folder, tree)
         except ValueError as error:  # How TensorStore reports a full disk.
             raise OSError(f"Cannot write {folder}: {str(error)[:200]}") from error
+        names = sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+        arrays = {"folder": folder.name, "files": {name: _sha256(folder / name) for name in names}}
         _files.write_json(manifest, {"format_version": FORMAT_VERSION, **content, "arrays": arrays})
     except Exception:
         for partial in parent.glob(f"{folder.name}*"):
@@ -62,19 +69,22 @@ def read_manifest(manifest: Path) -> dict[str, Any]:
 
 
 def read_arrays(manifest: Path, content: Mapping[str, Any]) -> Any:
-    """The tree that `write` stored, as NumPy arrays, checked against its checksum."""
+    """The tree that `write` stored, as NumPy arrays. Orbax sees no file that is damaged."""
     import orbax.checkpoint as ocp
 
     def corrupt(reason: object) -> ValueError:
         return ValueError(f"The checkpoint in {manifest.parent} is corrupt ({str(reason)[:120]}).")
 
-    # Orbax and TensorStore raise many unrelated types for a damaged file.
+    # Orbax and TensorStore raise many unrelated types for a file that they cannot use.
     with _checkpointer() as checkpointer:
         try:
-            name, sha256 = content["arrays"]["folder"], content["arrays"]["sha256"]
+            name = content["arrays"]["folder"]
             if not _FOLDER.fullmatch(name):
                 raise ValueError(f"{name!r} is not one of its folders")
             folder = manifest.parent.absolute() / name
+            for file, sha256 in content["arrays"]["files"].items():
+                if not (folder / file).is_file() or _sha256(folder / file) != sha256:
+                    raise ValueError(f"{file} is missing, or does not match its checksum")
             shapes = checkpointer.metadata(folder).item_metadata.tree
             size = sum(math.prod(s.shape) * s.dtype.itemsize for s in jax.tree.leaves(shapes))
         except Exception as error:
@@ -82,9 +92,6 @@ def read_arrays(manifest: Path, content: Mapping[str, Any]) -> Any:
         _files.check_size(size, f"The checkpoint in {manifest.parent}")
         try:
             arguments = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
-            tree = checkpointer.restore(folder, restore_args=arguments)
+            return checkpointer.restore(folder, restore_args=arguments)
         except Exception as error:
             raise corrupt(error) from error
-    if _trees.digest(tree) != sha256:
-        raise corrupt("its arrays do not match their checksum")
-    return tree

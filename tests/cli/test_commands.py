@@ -38,7 +38,8 @@ assert all(getattr(smoothjax, name) is not None for name in smoothjax.__all__)
 def test_job_script_lines_in_the_old_spelling():
     run(
         "train digits mlp out/noise_0.25 --batch 100 --noise 0.25 --lr 0.05 --epochs 12 "
-        "--lr_step_size 8 --gamma 0.5 --momentum 0.8 --weight-decay 1e-3 --workers 4 --print-freq 10"
+        "--lr_step_size 8 --gamma 0.5 --momentum 0.8 --weight-decay 1e-3 --workers 4 "
+        "--print-freq 10"
     )
     recipe = sj.load_model("out/noise_0.25")[2]["training"]["recipe"]
     names = (
@@ -187,7 +188,8 @@ def test_bound_prints_every_method_with_its_terms():
 
 def test_attacked_accuracy_is_never_called_certified():
     run(
-        "train digits mlp model --sigma 0 --epochs 10 --batch 64 --lr 0.03 --objective trades --option epsilon=0.1 --option steps=2 --s2o fast"
+        "train digits mlp model --sigma 0 --epochs 10 --batch 64 --lr 0.03 "
+        "--objective trades --option epsilon=0.1 --option steps=2 --s2o fast"
     )
     text = run("attack digits model --epsilon 0.1").stdout
     assert "Attacked accuracy (PGD-20" in text

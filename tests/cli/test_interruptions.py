@@ -12,9 +12,7 @@ SIGNALS = [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130), (s
 
 
 def launch(command):
-    # A shell's background jobs inherit an ignored SIGINT; a user's terminal does not.
-    script = "import signal; signal.signal(2, signal.default_int_handler); import smoothjax.cli as c; c.main()"
-    return start("-c", script, *command, "--checkpoint-seconds", 0)
+    return start("-m", "smoothjax", *command, "--checkpoint-seconds", 0)
 
 
 def read(path, *names):

@@ -38,18 +38,15 @@ def copy(saved_model, tmp_path):
     return shutil.copytree(saved_model, tmp_path / "model")
 
 
-def test_damage_to_any_file_is_noticed_or_harmless(copy, trained):
-    noticed = 0
-    for file in [path for path in copy.rglob("*") if path.is_file() and path.stat().st_size]:
+def test_damage_to_any_file_is_noticed(copy):
+    files = [path for path in copy.rglob("*") if path.is_file() and path.name != ".lock"]
+    assert len(files) > 3
+    for file in files:
         content = file.read_bytes()
-        file.write_bytes(content[: len(content) // 2])
-        try:
-            assert_trees_equal(sj.load_model(copy)[1], trained[1])
-        except ValueError as error:
-            assert "corrupt" in str(error)
-            noticed += 1
+        file.write_bytes(content[: len(content) // 2] + b"?")
+        with pytest.raises(ValueError, match="corrupt"):
+            sj.load_model(copy)
         file.write_bytes(content)
-    assert noticed >= 3
 
 
 def test_newer_formats_foreign_folders_and_huge_arrays_are_refused(copy, monkeypatch):
@@ -58,7 +55,7 @@ def test_newer_formats_foreign_folders_and_huge_arrays_are_refused(copy, monkeyp
     for change, message in (
         ({"format_version": 2}, "version 2, newer"),
         ({"arrays": info["arrays"] | {"folder": "../other"}}, "not one of its folders"),
-        ({"arrays": info["arrays"] | {"sha256": "0"}}, "checksum"),
+        ({"arrays": info["arrays"] | {"files": {"_METADATA": "0"}}}, "checksum"),
     ):
         manifest.write_text(json.dumps(info | change))
         with pytest.raises(ValueError, match=message):

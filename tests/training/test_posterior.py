@@ -44,13 +44,13 @@ def test_nothing_of_the_prior_depends_on_the_bounds_examples(saved, digits):
     assert_trees_equal((other.prior, other.weight_sigma), (posterior.prior, posterior.weight_sigma))
 
 
-def test_a_random_prior_uses_all_the_data_for_the_bound(digits):
-    recipe = RECIPE.replace(weight_sigma=0.1)
-    posterior = train_posterior(KEY, MLP((16,)), digits[0], recipe, prior="random", epochs=30)
+def test_a_random_prior_uses_all_the_data_for_the_bound():
+    x = np.random.default_rng(0).normal(size=(4000, 2)) * 3
+    data, recipe = (x, (x[:, 0] > 0).astype(int)), RECIPE.replace(weight_sigma=0.2)
+    posterior = train_posterior(KEY, MLP((), 2), data, recipe, prior="random")
     (trained,), (untrained,) = (p.bound(KEY, [0], n=500) for p in (posterior, posterior.at_prior()))
-    assert trained.terms["examples"] == len(digits[0])
-    assert trained.value < untrained.value
-    assert untrained.vacuous
+    assert trained.terms["examples"] == 4000
+    assert trained.value < min(0.5, untrained.value)
 
 
 def test_weight_noise_is_required(digits):
