@@ -20,7 +20,7 @@ docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.has-bench
-	for name in certify_mlp certify_at certify_resnet startup; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in certify_mlp certify_at certify_resnet profile_votes startup; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

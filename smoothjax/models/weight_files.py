@@ -36,17 +36,9 @@ def read(source: _files.PathLike) -> WeightFile:
     return _read_safetensors(path) if safetensors else _read_torch(path)
 
 
-def _needs_extra(extra: str, purpose: str) -> ValueError:
-    return ValueError(
-        f'{purpose} needs the {extra} extra: pip install ".[{extra}]" in the smoothjax checkout.'
-    )
-
-
 def _download(name: str) -> Path:
-    try:
-        import huggingface_hub
-    except ImportError as error:
-        raise _needs_extra("hub", f"Fetching {name}") from error
+    import huggingface_hub
+
     try:
         return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # The client's errors have no common base across its versions.
@@ -70,7 +62,9 @@ def _read_torch(path: Path) -> WeightFile:
     try:
         import torch
     except ImportError as error:
-        raise _needs_extra("torch", f"Reading {path}") from error
+        raise ValueError(
+            f'Reading {path} needs PyTorch: pip install ".[torch]" in the smoothjax checkout.'
+        ) from error
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             _files.check_size(sum(member.file_size for member in archive.infolist()), str(path))

@@ -78,7 +78,7 @@ def _rows(lines: list[str], start: int, delimiter: str, path: Path) -> Iterator[
             )  # fmt: skip
         except csv.Error as error:
             raise ValueError(f"{path}, line {number} is not a row of a log ({error}).") from error
-        if not line.lstrip().startswith("#"):
+        if not line.startswith("# "):  # A comment, unlike a spreadsheet's #N/A.
             yield number, [cell.strip().replace("\u2212", "-") for cell in cells]
 
 

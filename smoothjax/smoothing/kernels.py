@@ -54,6 +54,11 @@ def prepare(sampler: Sampler, precision: str, operands: Operands) -> Any:
 _count = jax.jit(Kernel.count, static_argnums=0)
 
 
+def compile_count(kernel: Kernel, block: Block) -> Any:
+    """`(span, block) -> counts` for one device. JAX caches it by the kernel and the shapes."""
+    return _count.lower(kernel, np.zeros(2, np.int32), block).compile()
+
+
 @functools.lru_cache(maxsize=64)
 def _count_on_all_devices(kernel: Kernel) -> Callable[[Any, Any], jax.Array]:
     return devices.parallel(lambda span, block: devices.total(kernel.count(span, block)))
@@ -88,7 +93,7 @@ def launcher(kernel: Kernel, block: Block) -> Callable[[int, int], np.ndarray]:
     # XLA keeps operations this small on one core, so a CPU gets one call a core. Compiling
     # here keeps tracing on the caller's thread, where the caller's JAX settings hold.
     block = jax.device_put(block)
-    compiled = _count.lower(kernel, np.zeros(2, np.int32), block).compile()
+    compiled = compile_count(kernel, block)
 
     def run(span: np.ndarray) -> np.ndarray:
         return np.asarray(compiled(span, block), np.int64)

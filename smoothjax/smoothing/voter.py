@@ -125,11 +125,13 @@ class Voter:
         return self.layout(count if self.sampler.skips_padding else block, votes)
 
     @functools.cached_property
-    def _prepared(self) -> Any:
+    def prepared(self) -> Any:
+        """What the sampler computes once for all inputs."""
         prepared = kernels.prepare(self.sampler, self.precision, self._operands)
         return prepared if self.traced else devices.replicate(prepared)
 
-    def _kernel(self, layout: Layout) -> kernels.Kernel:
+    def kernel(self, layout: Layout) -> kernels.Kernel:
+        """The static half of counting votes in this layout."""
         return kernels.Kernel(
             self.sampler, self.precision, self.classifier.num_classes, layout.draws
         )
@@ -139,11 +141,11 @@ class Voter:
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Vote on one block, yielding (draws made, their counts) about once a second."""
         padding = layout.inputs - len(x)
-        kernel = self._kernel(layout)
+        kernel = self.kernel(layout)
         launch = kernels.launcher(
             kernel,
             (
-                self._prepared,
+                self.prepared,
                 key,
                 np.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1)),
                 np.pad(ids.astype(np.int32), (0, padding), constant_values=-1),
@@ -188,7 +190,7 @@ class Voter:
         size = len(self.x)
         block = min(size, layout.inputs)
         ids = np.pad(np.arange(size, dtype=np.int32), (0, -size % block), constant_values=-1)
-        kernel, prepared, x = self._kernel(layout), self._prepared, jnp.asarray(self.x)
+        kernel, prepared, x = self.kernel(layout), self.prepared, jnp.asarray(self.x)
         span = jnp.array([draws.start, draws.stop], jnp.int32)
         counts = jax.lax.map(
             lambda ids: kernel.count(span, (prepared, key, x[ids], ids)), ids.reshape(-1, block)

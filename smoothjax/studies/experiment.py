@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import signal
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -51,13 +52,20 @@ class Experiment:
 
     def in_parallel(self, steps: Steps) -> None:
         """Run steps that are each too small to fill a CPU, one a core."""
-        together = devices.on_cpu() and devices.count() == 1
-        pool = ThreadPoolExecutor(min(4, devices.cpu_cores()) if together else 1)
+        if not devices.on_cpu() or devices.count() > 1:
+            for name, step in steps.items():
+                step()
+                print(f"  {name}", flush=True)
+            return
+        # Threads cannot be interrupted, so Ctrl-C ends the process. Checkpoints survive that.
+        previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
+        pool = ThreadPoolExecutor(min(4, devices.cpu_cores()))
         try:
             for name, _ in zip(steps, pool.map(lambda step: step(), steps.values()), strict=True):
                 print(f"  {name}", flush=True)
         finally:
             pool.shutdown(cancel_futures=True)
+            signal.signal(signal.SIGINT, previous)
 
     def publish(
         self, figure: Figure | None, caption: str, numbers: Any, table: Sequence[Sequence[object]]

@@ -64,7 +64,7 @@ class Feeder:
                     order = self._order(step // steps)
                 yield step // steps, order[:, step % steps]
 
-        def load(request: tuple[int, np.ndarray]) -> tuple[np.ndarray, ...]:
+        def load(request: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             epoch, rows = request
             x = self.split.inputs(rows.ravel(), (*self.seed, epoch))
             return x.reshape(*rows.shape, *x.shape[1:]), self.split.labels[rows], self.positions

@@ -88,8 +88,11 @@ def train(
         if out is not None:
             custom = {"objective": objective, "optimizer": optimizer, "penalties": penalties}
             settings = resume.describe_run(key, model, split, recipe, params, weight_sigma, custom)
-            run = resume.Run(Path(out), settings, overwrite, stack)
-            if finished := run.finished(model):
+            run = resume.Run(Path(out), settings, overwrite)
+            # Many jobs may read a finished run at once, so only an unfinished one is locked.
+            if not (finished := run.finished(model)):
+                stack.enter_context(run.lock())
+            if finished := finished or run.finished(model):
                 return Trained(*finished)
 
         variables = initial_variables(init_key, model, split, params)

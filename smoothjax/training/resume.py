@@ -43,15 +43,17 @@ def describe_run(
 
 
 class Run:
-    """Holds the folder's lock until `stack` closes. Every process reads, and the first writes."""
+    """Every process reads the folder, and the first writes."""
 
-    def __init__(
-        self, folder: Path, settings: dict[str, Any], overwrite: bool, stack: contextlib.ExitStack
-    ) -> None:
+    def __init__(self, folder: Path, settings: dict[str, Any], overwrite: bool) -> None:
         self.folder, self.settings, self._overwrite = folder, settings, overwrite
         self._manifest = folder / "resume" / "state.json"
-        if devices.is_writer():
-            stack.enter_context(_files.sole_writer(folder / ".lock", folder))
+
+    def lock(self) -> contextlib.AbstractContextManager[None]:
+        """Keep other runs out of the folder."""
+        if not devices.is_writer():
+            return contextlib.nullcontext()
+        return _files.sole_writer(self.folder / ".lock", self.folder)
 
     def _require_same(self, stored: dict[str, Any] | None) -> None:
         if stored:  # A run from before a recipe field existed had that field's default.

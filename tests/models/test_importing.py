@@ -77,7 +77,6 @@ def test_timms_resnet50_matches_pytorch_and_classifies_the_sample(torch, real_da
     import torch_models
 
     folder, name = real_data("imagenet_sample"), "timm/resnet50.a1_in1k"
-    pytest.importorskip("huggingface_hub")
     try:
         model, params = import_weights(name, "resnet50", "imagenet")
     except OSError as error:

@@ -60,6 +60,7 @@ def test_however_a_spreadsheet_saves_it(
         (LOG.replace("0.486", "-0.4"), "line 2: radius"),
         (LOG.replace("0.486", ""), "line 2: radius"),
         (LOG.replace("0.486", "0,486"), "decimal points"),
+        (LOG.replace("1000", "#N/A"), "line 4: idx"),
         (LOG.replace("1000", "1.000"), "line 4: idx"),
         (LOG.replace("1.25\t0", "1.25\t1"), "line 4: correct.*at odds"),
         (LOG.replace("\t0\t16.6", ""), "line 3: 4 fields"),

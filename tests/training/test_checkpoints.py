@@ -79,7 +79,10 @@ def test_a_failed_save_leaves_the_old_model(copy, trained, monkeypatch):
 def test_another_run_in_the_same_folder_is_refused(digits, copy):
     model = MLP(hidden=(32, 16), mean=0.3, std=0.4)
     recipe = Recipe(0.25, "5%", epochs=30, batch_size=64, learning_rate=0.03)
-    assert len(sj.train(KEY, model, digits[0], recipe, out=copy).history) == 30
+    with _files.sole_writer(copy / ".lock", copy):  # A finished run needs no lock.
+        assert len(sj.train(KEY, model, digits[0], recipe, out=copy).history) == 30
+        with pytest.raises(ValueError, match="Another process"):
+            sj.train(KEY, model, digits[0], recipe, out=copy, overwrite=True)
     with pytest.raises(ValueError, match="sigma was 0.25, now 0.5"):
         sj.train(KEY, model, digits[0], recipe.replace(sigma=0.5), out=copy)
     with pytest.raises(ValueError, match="data was"):
