@@ -22,7 +22,7 @@ PENALTIES = {"none": 0.0, "correlation": 0.1, "cosine": 0.1, "spectral": 0.001}
 # Epochs (None for the best recipe's), test images, votes, seeds.
 SIZES = {
     "smoke": (1, 100, 1000, 1),
-    "small": (5, 2000, 10_000, 3),
+    "small": (4, 2000, 10_000, 3),
     "paper": (None, None, 100_000, 3),
 }
 

@@ -130,16 +130,19 @@ def paper_recipe(dataset: str, sigma: float | None = None) -> Recipe:
 def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     """Our best recipe for certified radius, under 5% weight noise.
 
-    It was tuned at sigma 0.5, on MNIST and Fashion-MNIST with `mlp` and `lenet`. Elsewhere it is
-    a starting point: for ResNets, the paper's schedule with the Consistency objective.
+    It was chosen at sigma 0.5, for `mlp` on MNIST and `lenet` on both MNISTs. Elsewhere it is a
+    starting point: for ResNets, the paper's schedule with the Consistency objective.
     """
     if arch not in ("mlp", "lenet"):
         return paper_recipe(dataset, sigma).replace(weight_sigma="5%", objective="consistency")
-    return Recipe(
-        sigma=sigma, weight_sigma="5%", epochs=60 if arch == "mlp" else 10, batch_size=128,
+    recipe = Recipe(
+        sigma=sigma, weight_sigma="5%", epochs=60 if arch == "mlp" else 8, batch_size=128,
         optimizer="adamw", learning_rate=3e-3, weight_decay=0.01, schedule="cosine",
         objective="consistency",
     )  # fmt: skip
+    if (dataset, arch) == ("fashion_mnist", "lenet"):
+        return recipe.replace(epochs=14, objective_options={"lam": 15.0})
+    return recipe
 
 
 def s2o_recipe() -> Recipe:
