@@ -13,7 +13,9 @@ from smoothjax.training import paper_recipe
 def plan(run: experiment.Experiment) -> experiment.Steps:
     data, recipe = run.options.data or "cifar10", paper_recipe("cifar10")
     if run.scale == "paper":
-        family = Family(run, data, "cifar_resnet110", recipe, sharpness={"examples": 5000})
+        family = Family(
+            run, data, "cifar_resnet110", recipe, sharpness={"examples": 5000, "draws": 50}
+        )
         return Figure3(family, recipe.sigma, examples=None, n=10_000).steps()
     if run.scale == "small":
         short = recipe.replace(epochs=2, batch_size=64, schedule="cosine")

@@ -74,7 +74,7 @@ def _source(run: experiment.Experiment) -> str:
 def plan(run: experiment.Experiment) -> experiment.Steps:
     data, recipe = run.options.data or _source(run), paper_recipe("imagenet")
     if run.scale == "paper":
-        family = FineTuned(run, data, "resnet50", recipe, sharpness={"examples": 2000})
+        family = FineTuned(run, data, "resnet50", recipe, sharpness={"examples": 2000, "draws": 50})
         return Figure3(family, recipe.sigma, examples=1000, n=10_000).steps()
     if run.scale == "small":
         search = {"examples": 32, "draws": 2, "resolution": 0.2}

@@ -167,6 +167,7 @@ def _run(
         if stored and stored.get("weight_sigma_origin") == origin and outfile.exists():
             level = stored["settings"]["weight_sigma"]
         else:
+            print("Searching for the weight noise on training data.", flush=True)
             level = subject.tolerated_sigma(dataset, subject.data(dataset, "train", *reading), seed)
     shown = {
         name: value for name, value in settings.items() if name in _SHOWN and value is not False

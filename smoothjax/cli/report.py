@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from smoothjax.cli import options
 
-_SIDE_FILES = (".json", ".partial")
+_SIDE_FILES = (".settings.json", ".partial")
 
 
 def report(
@@ -38,7 +38,8 @@ def report(
     from smoothjax import results
 
     # A pattern such as logs/* also matches the files beside each log.
-    paths = [p for p in paths if not (p.suffix in _SIDE_FILES and p.with_suffix("") in paths)]
+    beside = {Path(f"{path}{ending}") for path in paths for ending in _SIDE_FILES}
+    paths = [path for path in paths if path not in beside]
     for picture in (plot, plot_p_lower):
         if picture and picture.exists() and not overwrite:
             raise FileExistsError(f"{picture} exists. Choose another name, or pass --overwrite.")

@@ -28,8 +28,8 @@ IDENTITY = (
 
 
 def settings_path(log: Path) -> Path:
-    """Where a log's settings file is."""
-    return log.with_name(log.name + ".json")
+    """Where a log's settings file is. Not LOG.json, where `report --json` is often sent."""
+    return log.with_name(log.name + ".settings.json")
 
 
 def read_settings(log: Path) -> dict[str, Any] | None:
@@ -121,7 +121,7 @@ class Log:
         if self.meta is None or self.rule is None or "runner_up_count" not in self.columns:
             raise ValueError(
                 f"{self.name}: radii can be recomputed only for a smoothjax certify log with its "
-                "vote counts and its .json settings file."
+                "vote counts and its settings file."
             )
         changes: dict[str, Any] = {"formula": formula, "alpha": alpha}
         changes = {name: value for name, value in changes.items() if value is not None}

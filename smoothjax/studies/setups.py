@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from smoothjax import _checks, _files
+from smoothjax import _checks, _files, _trees
 from smoothjax.data.normalization import fit_normalization
 from smoothjax.data.sources import NAMED
 from smoothjax.data.splits import Split
@@ -47,7 +47,9 @@ def named_recipe(name: str, dataset: str, arch: str, sigma: float) -> Recipe:
     """The recipe called "paper", "best" or "s2o", at this input noise."""
     if _checks.one_of("recipe", name, ("paper", "best", "s2o")) == "best":
         return best_recipe(dataset, arch, sigma)
-    return s2o_recipe().replace(sigma=sigma) if name == "s2o" else paper_recipe(dataset, sigma)
+    recipe = s2o_recipe().replace(sigma=sigma) if name == "s2o" else paper_recipe(dataset, sigma)
+    # The paper has no LeNet, and its rate is too high for convolutions without batch norm.
+    return recipe.replace(learning_rate=0.01) if arch == "lenet" else recipe
 
 
 def tolerated_sigma(
@@ -57,15 +59,17 @@ def tolerated_sigma(
     dataset: str,
     training: Split,
     examples: int | None = None,
-    draws: int = 50,
-    resolution: float = 0.01,
+    draws: int | None = None,
+    resolution: float | None = None,
 ) -> float:
     """The sharpness search of section C.2 on evenly spaced training examples.
 
-    The tolerance is the paper's: 2% on MNIST and 5% elsewhere.
+    The tolerance is the paper's: 2% on MNIST and 5% elsewhere. Convolutional networks get a
+    coarser search by default, because the full one would take hours on a CPU.
     """
-    examples = examples or min(10_000, 2**23 // int(np.prod(training.input_shape)) + 200)
-    chosen = training.evenly_spaced(examples)
+    slow = _trees.has_convolutions(model if params is None else params)
+    chosen = training.evenly_spaced(examples or (500 if slow else 10_000))
+    draws, resolution = draws or (10 if slow else 50), resolution or (0.05 if slow else 0.01)
     return sharpness_sigma(
         key_for("sharpness", seed), model, params, training.inputs(chosen), training.labels[chosen],
         0.02 if dataset == "mnist" else 0.05, draws=draws, resolution=resolution,

@@ -205,7 +205,7 @@ def test_a_format_1_log_resumes_to_the_same_rows(tmp_path):
     (tmp_path / "log.tsv").write_text(
         "".join((fixture / "log.tsv").read_text().splitlines(True)[:4])
     )
-    (tmp_path / "log.tsv.json").write_text((fixture / "log.tsv.json").read_text())
+    (tmp_path / "log.tsv.settings.json").write_text((fixture / "log.tsv.settings.json").read_text())
     ok("certify", "digits", fixture / "model", 0.25, "log.tsv", "--N", 1000, "--skip", 30)
     assert rows_without_time("log.tsv")[:3] == rows_without_time(fixture / "log.tsv")[:3]
     # Normals differ in their last bits between JAX versions, which can move a vote.

@@ -75,7 +75,7 @@ def test_format_1_opens_whole():
 
 @pytest.mark.parametrize("style", ["text", "markdown", "latex", "csv", "json"])
 def test_an_unfinished_run_is_marked_in_every_format(tmp_path, style):
-    shutil.copy(f"{OURS}.json", tmp_path)
+    shutil.copy(f"{OURS}.settings.json", tmp_path)
     (tmp_path / "log.tsv").write_text("".join(OURS.read_text().splitlines(True)[:5]))
     text = ok("report", *tmp_path.iterdir(), "--format", style, "--per-class").stdout
     assert "Unfinished: 4 of 12" in text

@@ -59,6 +59,19 @@ def test_fast_samplers_match_the_reference(case):
         assert_rates_match(counts, reference, 3 * N, N)
 
 
+@pytest.mark.parametrize("size", [4, 7])
+def test_dense_gets_the_length_of_the_noisy_input_right(size):
+    # Here the vote turns on |x + v|, so that one chi-square degree too many or too few shows.
+    rng, n = np.random.default_rng(0), 400_000
+    kernel, x = 0.2 * rng.normal(size=(size, 2)), rng.normal(size=(3, size)) * [[0], [0.5], [1]]
+    params = {"params": {"Dense_0": {"kernel": kernel, "bias": np.array([0.0, 4.0])}}}
+    noise = {"params": {"Dense_0": {"kernel": 1.0, "bias": None}}}
+    noisy = x + rng.normal(size=(n, 1, size))
+    margin = (noisy @ kernel @ [-1, 1] + 4) / (np.sqrt(2) * np.linalg.norm(noisy, axis=-1))
+    counts = sj.sample_votes(KEY, MLP((), 2), params, x, 1.0, noise, n, "dense")
+    assert_rates_match(counts[:, 1], stats.norm.cdf(margin).sum(0), n, n)
+
+
 def test_the_accelerator_layout_gives_the_same_votes(monkeypatch, trained, digits):
     x = digits[1].inputs(slice(5))
     expected = sj.sample_votes(KEY, *trained, x, 0.25, 0.1, 700)

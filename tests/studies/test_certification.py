@@ -86,7 +86,7 @@ def test_a_cut_off_line_is_written_again_after_a_move(run, tmp_path):
     run()
     expected, content = rows_without_time(tmp_path / "log.tsv"), (tmp_path / "log.tsv").read_bytes()
     (tmp_path / "moved.tsv").write_bytes(content[: len(content) // 2])
-    (tmp_path / "log.tsv.json").rename(tmp_path / "moved.tsv.json")
+    (tmp_path / "log.tsv.settings.json").rename(tmp_path / "moved.tsv.settings.json")
     assert run("moved.tsv").finished
     assert rows_without_time(tmp_path / "moved.tsv") == expected
 

@@ -60,6 +60,7 @@ def test_newer_formats_foreign_folders_and_huge_arrays_are_refused(copy, monkeyp
         manifest.write_text(json.dumps(info | change))
         with pytest.raises(ValueError, match=message):
             sj.load_model(copy)
+    manifest.write_text(json.dumps(info))
     monkeypatch.setenv("SMOOTHJAX_MAX_BYTES", "100")
     with pytest.raises(ValueError, match="past the limit"):
         sj.load_model(copy)
