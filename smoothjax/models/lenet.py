@@ -1,12 +1,11 @@
 """The LeNet that the randomized-smoothing literature uses on MNIST."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from smoothjax.models.base import Network, activate
+from smoothjax.models.convolutions import as_matrix_product
 
 
 class LeNet(Network):
@@ -20,7 +19,7 @@ class LeNet(Network):
             raise ValueError(f"LeNet takes NHWC images of at least 16x16, got shape {x.shape}.")
         x = self.normalize(x)
         banded = jax.default_backend() == "cpu" and len(x) >= 8 and x.shape[2] <= 32
-        convolve = _as_matrix_product if banded else None
+        convolve = as_matrix_product if banded else None
         for name, channels in (("conv1", 20), ("conv2", 50)):
             x = nn.Conv(
                 channels, (5, 5), padding="VALID", conv_general_dilated=convolve, name=name
@@ -30,21 +29,6 @@ class LeNet(Network):
         x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)
         x = activate(nn.Dense(500, name="fc1")(x), linear)
         return nn.Dense(self.num_classes, name="fc2")(x)
-
-
-def _as_matrix_product(x: jax.Array, kernel: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
-    """An unpadded convolution as strips of image rows times one banded matrix.
-
-    It multiplies many zeros, yet on a CPU its gradient is about three times faster than XLA's.
-    """
-    size, (count, height, width, _) = len(kernel), x.shape
-    rows, columns = height - size + 1, width - size + 1
-    shifted = [
-        jnp.pad(kernel, ((0, 0), (j, columns - 1 - j), (0, 0), (0, 0))) for j in range(columns)
-    ]
-    strips = jnp.concatenate([x[:, i : i + rows].reshape(count * rows, -1) for i in range(size)], 1)
-    product = strips @ jnp.stack(shifted, 3).reshape(strips.shape[1], -1)
-    return product.reshape(count, rows, columns, -1)
 
 
 def _halve(x: jax.Array, linear: bool) -> jax.Array:

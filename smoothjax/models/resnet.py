@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from smoothjax.models.base import Network, activate
+from smoothjax.models.convolutions import several_pixels
 
 
 class _Layers(NamedTuple):
@@ -17,6 +18,8 @@ class _Layers(NamedTuple):
     dtype: Any
 
     def conv(self, name: str, x: jax.Array, channels: int, size: int, stride: int = 1) -> jax.Array:
+        narrow = channels == 16 and stride == 1 and x.shape[2] % 4 == 0
+        widen = narrow and not (self.train or self.linear) and jax.default_backend() == "cpu"
         # Explicit padding: "SAME" pads one side only at stride 2.
         return nn.Conv(
             channels,
@@ -25,6 +28,7 @@ class _Layers(NamedTuple):
             padding=size // 2,
             use_bias=False,
             dtype=self.dtype,
+            conv_general_dilated=several_pixels if widen else None,
             kernel_init=nn.initializers.variance_scaling(2.0, "fan_out", "normal"),
             name=name,
         )(x)
