@@ -84,7 +84,7 @@ def plan(run: experiment.Experiment) -> experiment.Steps:
         return Figure3(family, recipe.sigma, 16, n=64, n0=8, weights=(0.0, 0.1)).steps()
     search = {"examples": 4, "draws": 1, "resolution": 0.9}
     family = FineTuned(run, data, "resnet50", recipe.replace(epochs=1, batch_size=4), 8, search)
-    return Figure3(family, recipe.sigma, 4, n=10, n0=2, weights=(0.0,), shares=(1.0,)).steps()
+    return Figure3(family, recipe.sigma, 4, n=10, n0=2, weights=(0.0,), shares=(0.25,)).steps()
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

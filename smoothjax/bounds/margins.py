@@ -11,7 +11,7 @@ from smoothjax import _checks
 from smoothjax.data.splits import as_split
 from smoothjax.smoothing import inputs
 from smoothjax.smoothing.classifier import Forward, as_classifier
-from smoothjax.smoothing.noise import WeightNoise, resolve_scales
+from smoothjax.smoothing.noise import WeightNoise, normal_once, resolve_scales
 
 
 class MarginLosses(NamedTuple):
@@ -74,7 +74,7 @@ def _losses(
     def add(sums: Any, key: jax.Array) -> tuple[Any, None]:
         weight_key, input_key = jax.random.split(key)
         noisy = noise.draw(weight_key, flat)
-        v = jax.lax.optimization_barrier(jax.random.normal(input_key, (1, *x.shape[1:]), x.dtype))
+        v = normal_once(input_key, (1, *x.shape[1:]), x.dtype)
         return (sums[0] + wins(noisy, x), sums[1] + wins(noisy, x + sigma * v)), None
 
     with jax.default_matmul_precision("highest"):

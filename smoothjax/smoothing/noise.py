@@ -51,6 +51,18 @@ def safe_sqrt(x: jax.Array) -> jax.Array:
     return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
 
 
+def normal_once(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    """`jax.random.normal`, kept from being fused into every operation that reads it.
+
+    XLA would run the generator again for each use. Its CPU backend drops optimization barriers
+    before it fuses, but it cannot fuse through a loop whose trip count it does not know.
+    """
+    once = jax.lax.optimization_barrier(jnp.int32(1))
+    return jax.lax.fori_loop(
+        0, once, lambda *_: jax.random.normal(key, shape, dtype), jnp.zeros(shape, dtype)
+    )
+
+
 def resolve_scales(
     weight_sigma: Any, paths: Sequence[_trees.Path], weights: Sequence[jax.Array]
 ) -> Scales:
@@ -137,9 +149,7 @@ class WeightNoise:
 
     def draw(self, key: jax.Array, flat: Flat) -> list[jax.Array]:
         """One draw of w + u."""
-        # The barrier stops XLA from copying the generator into every leaf's slice.
-        normal = jax.random.normal(key, flat.mean.shape, flat.mean.dtype)
-        vector = flat.mean + flat.scale * jax.lax.optimization_barrier(normal)
+        vector = flat.mean + flat.scale * normal_once(key, flat.mean.shape, flat.mean.dtype)
         weights, start = [], 0
         for shape, fixed in zip(self.shapes, flat.fixed, strict=True):
             if fixed is not None:

@@ -132,8 +132,9 @@ def train_posterior(
         mean["params"], len(unseen), int(terms["k"]), int(terms["j"]), learnt
     )
     second = recipe.replace(
-        epochs=epochs, warmup=0, penalty_weight=0, s2o="none", augment="none", objective="gaussian",
-        objective_options={}, learning_rate=learning_rate or (0.003 if learnt else 0.03),
+        epochs=epochs, penalty_weight=0, s2o="none", augment="none", objective="gaussian",
+        warmup=0 if learnt else 0.5, objective_options={},
+        learning_rate=learning_rate or (0.003 if learnt else 0.03),
     )  # fmt: skip
     steps = epochs * (len(split) // min(recipe.batch_size, len(split)))
     rate = optax.cosine_decay_schedule(second.learning_rate, steps)
@@ -222,6 +223,9 @@ class _BoundObjective:
             for w, w0, s in triples
             if s is not None
         )
+        # `net.scales` rise with the ramp. While they do, KL counts for less: at full weight it
+        # would hold a random network where it starts.
+        kl *= net.ramp**4
         half = (self.k * kl + pac_bayes.confidence_term(self.examples, 0.025)) / (2 * self.examples)
         bound = jnp.square(jnp.sqrt(losses.mean() + half) + jnp.sqrt(half))
         return jnp.broadcast_to(bound, y.shape), (result,)

@@ -14,7 +14,7 @@ from smoothjax.smoothing import inputs
 from smoothjax.smoothing.certify import predict
 from smoothjax.smoothing.classifier import Forward, as_classifier, evaluate
 from smoothjax.smoothing.decisions import ABSTAIN
-from smoothjax.smoothing.noise import WeightNoise
+from smoothjax.smoothing.noise import WeightNoise, normal_once
 from smoothjax.smoothing.samplers.base import even_block
 from smoothjax.smoothing.voter import Voter
 from smoothjax.training import attacks
@@ -82,8 +82,8 @@ def _smoothed_step(
 
     def logits(key: jax.Array, moved: jax.Array) -> jax.Array:
         weight_key, input_key = jax.random.split(key)
-        v = jax.random.normal(input_key, (copies, 1, *x.shape[1:]), x.dtype)
-        noisy = moved[None] + sigma * jax.lax.optimization_barrier(v)
+        v = normal_once(input_key, (copies, 1, *x.shape[1:]), x.dtype)
+        noisy = moved[None] + sigma * v
         return forward(noise.draw(weight_key, flat), state, noisy.reshape(-1, *x.shape[1:]))
 
     def loss(moved: jax.Array, _: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from smoothjax import devices
 from smoothjax.smoothing.classifier import Forward
-from smoothjax.smoothing.noise import Flat, WeightNoise
+from smoothjax.smoothing.noise import Flat, WeightNoise, normal_once
 from smoothjax.smoothing.samplers.base import Layout, Operands, Step, even_block, tally
 
 Prepared = tuple[Flat, Any, jax.Array]
@@ -59,7 +59,7 @@ class Shared:
         """f(w + u, x + v) for a batch x and one draw of u and v."""
         flat, state, sigma = prepared
         weight_key, input_key = jax.random.split(key)
-        v = jax.lax.optimization_barrier(jax.random.normal(input_key, (1, *x.shape[1:]), x.dtype))
+        v = normal_once(input_key, (1, *x.shape[1:]), x.dtype)
         return self.forward(self.noise.draw(weight_key, flat), state, x + sigma * v)
 
     def bind(self, prepared: Prepared, x: jax.Array, ids: jax.Array) -> Step:
