@@ -98,12 +98,15 @@ def draw(family: Family) -> None:
     table: list[list[object]] = [["classifier", "radius", "bound", "", "test rate", "KL", "k", "j"]]
     for index, (kind, result) in enumerate(results.items()):
         values, kl = [b["value"] for b in result["bounds"]], result["bounds"][0]["terms"]["kl"]
-        left.plot(RADII, values, f"C{index}-", gid=f"bound: {NAMES[kind]} (KL = {kl:,.1f})")
-        left.plot(RADII, result["observed"], f"C{index}:", gid="test rate")
+        width = 4 if kind == "posterior" else 1.5  # The prior's lines lie on top of these.
+        left.plot(
+            RADII, values, f"C{index}-", lw=width, gid=f"bound: {NAMES[kind]} (KL = {kl:.4g})"
+        )
+        left.plot(RADII, result["observed"], f"C{index}:", lw=width, gid="test rate")
         for b, observed in list(zip(result["bounds"], result["observed"], strict=True))[::5]:
             table.append([
                 NAMES[kind], b["radius"], f"{np.ceil(b['value'] * 1e3) / 1e3:.3f}",
-                "vacuous" * (b["value"] >= 1), f"{observed:.3f}", f"{kl:.1f}", b["terms"]["k"],
+                "vacuous" * (b["value"] >= 1), f"{observed:.3f}", f"{kl:.4g}", b["terms"]["k"],
                 b["terms"]["j"],
             ])  # fmt: skip
     for b in paper["paper"]:
@@ -116,7 +119,7 @@ def draw(family: Family) -> None:
     left.text(0.99, 1.012, "vacuous", ha="right", fontsize=8)
     left.set(xlabel="L2 radius", ylabel="robust error", xlim=(0, 1), ylim=(0, 1.05))
     left.grid(alpha=0.3)
-    plots.legend(left, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
+    plots.legend(left, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
     tolerated, plain, corrected = np.array(paper["remark4"]).T
     rank = float(stats.spearmanr(tolerated, plain).statistic) if len(plain) > 2 else None
     right.plot(tolerated, plain, "o", gid="√Ψ as derived")

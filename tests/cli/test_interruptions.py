@@ -51,7 +51,7 @@ def test_certify_survives_every_signal(saved_model, tmp_path):
             "--batch",
             30,
             "--N",
-            4000,
+            10_000,
         )
 
     def second_writer():
