@@ -3,6 +3,7 @@
 Speed does not depend on the values, so weights and inputs are random and nothing is downloaded.
 """
 
+import itertools
 import warnings
 
 import harness
@@ -13,11 +14,12 @@ import smoothjax as sj
 
 INPUTS = 64
 FORWARD = "our forward pass, no noise"
+MORE = f"certify, {4 * INPUTS} inputs"
 
 
 def measure(depth: int) -> list[tuple[str, float, str, float]]:
     cpu, key = sj.devices.on_cpu(), jax.random.key(0)
-    model, n = sj.models.CifarResNet(depth), (10 if depth > 50 else 30) * (1 if cpu else 20)
+    model, n = sj.models.CifarResNet(depth), (16 if depth > 50 else 60) * (1 if cpu else 12)
     x = np.random.default_rng(0).random((INPUTS, 32, 32, 3), np.float32)
     rng = np.random.default_rng(0)
     params = jax.tree.map(
@@ -29,32 +31,42 @@ def measure(depth: int) -> list[tuple[str, float, str, float]]:
         sj.certify(key, model, params, x, sigma=0.25, weight_sigma=1e-3, n0=2, n=n)
         return INPUTS * (n + 2)
 
+    def certify_more() -> float:
+        more = np.tile(x, (4, 1, 1, 1))
+        sj.certify(key, model, params, more, 0.25, 1e-3, n0=2, n=n // 8 * 2, alpha=0.1)
+        return len(more) * (n // 8 * 2 + 2)
+
     # Before anything else has traced the model.
     cold = harness.timed(certify)[1]
-    with jax.default_matmul_precision("highest"):
-        forward = jax.jit(model.apply).lower(params, x).compile()
-    batch = jax.device_put(x)
-    _, plain = harness.fastest({
-        count: harness.repeated(lambda: forward(params, batch), INPUTS, n // 2 // count, count)
-        for count in ((1, 2) if cpu else (1,))
-    })  # fmt: skip
-    cases = {"certify, with weight noise": certify, FORWARD: plain}
+    sizes = (16, INPUTS) if cpu else (INPUTS,)
+
+    def forward(size: int, threads: int) -> harness.Case:
+        batch = jax.device_put(x[:size])
+        with jax.default_matmul_precision("highest"):
+            compiled = jax.jit(model.apply).lower(params, batch).compile()
+        times = n * INPUTS // (2 * size * threads)
+        return harness.repeated(lambda: compiled(params, batch), size, times, threads)
+
+    settings = itertools.product(sizes, (1, 2) if cpu else (1,))
+    _, plain = harness.fastest({setting: forward(*setting) for setting in settings})
+    cases = {"certify, with weight noise": certify, MORE: certify_more, FORWARD: plain}
     if harness.has("torch"):
         import torch_models
 
         def twin() -> object:
             return torch_models.ResNet(depth).eval().to(torch_models.DEVICE)
 
-        _, cases["PyTorch forward pass, no noise"] = harness.fastest(
-            {last: torch_models.noiseless(twin(), INPUTS, n // 5, last) for last in (False, True)}
-        )
+        _, cases["PyTorch forward pass, no noise"] = harness.fastest({
+            (size, last): torch_models.noiseless(twin(), size, n * INPUTS // (4 * size), last)
+            for size, last in itertools.product(sizes, (False, True))
+        })  # fmt: skip
         cases["PyTorch, fresh weights each vote"] = torch_models.per_vote(twin(), 3 * n)
         if harness.has("art"):
             warnings.filterwarnings("ignore", module="art")
             cases["ART, input noise only"] = torch_models.art(
                 twin(), (3, 32, 32), 16 * n, INPUTS if cpu else 512
             )
-    measured = harness.rates(cases)
+    measured = harness.rates(cases, rounds=3)
     ours = measured["certify, with weight noise"][0]
     compiling = cold - INPUTS * (n + 2) / ours
     print(f"ResNet-{depth}, {INPUTS} inputs")
@@ -69,7 +81,12 @@ def measure(depth: int) -> list[tuple[str, float, str, float]]:
         for name, goal in goals.items()
         if name in measured
     ]
-    return [*targets, (f"ResNet-{depth}: seconds to compile", compiling, "<=", 20)]
+    amortised = measured[MORE][0] / measured[FORWARD][0]
+    return [
+        *targets,
+        (f"ResNet-{depth}: {MORE} / {FORWARD}", amortised, ">=", 0.95),
+        (f"ResNet-{depth}: seconds to compile", compiling, "<=", 20),
+    ]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Where the time of a vote goes, by XLA's own profile: the dense sampler, and ResNet-20."""
+"""Where the time of a vote goes, by XLA's own profile: the dense sampler, and ResNets."""
 
 import collections
 import gzip
@@ -65,6 +65,7 @@ if __name__ == "__main__":
     shares = {
         "MLP, dense": profile(sj.models.MLP(), (1024, 28, 28, 1), 2),
         "ResNet-20, shared": profile(sj.models.CifarResNet(20), (64, 32, 32, 3), 4),
+        "ResNet-110, shared": profile(sj.models.CifarResNet(110), (64, 32, 32, 3), 2),
     }
     rows = [[kind, *(f"{each[kind]:.0%}" for each in shares.values())] for kind in KINDS]
     print(tables.render([["share of time", *shares], *rows]))

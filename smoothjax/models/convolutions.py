@@ -45,3 +45,14 @@ def several_pixels(
     # The gradient of a strided convolution is slow, so derivatives take the plain form.
     wide.defjvps(lambda dx, _, x, w: plain(dx, w), lambda dw, _, x, w: plain(x, dw))
     return wide(x, kernel)
+
+
+def kept(x: jax.Array) -> jax.Array:
+    """`x` itself, stored once for all that read it.
+
+    XLA would otherwise add up a stage's whole chain of shortcuts again in every residual block.
+    It cannot fuse through a branch whose condition it does not know.
+    """
+    return jax.lax.cond(
+        jax.lax.optimization_barrier(jnp.bool_(True)), lambda x: x, jnp.zeros_like, x
+    )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from smoothjax.models.base import Network, activate
-from smoothjax.models.convolutions import several_pixels
+from smoothjax.models.convolutions import kept, several_pixels
 
 
 class _Layers(NamedTuple):
@@ -17,9 +17,12 @@ class _Layers(NamedTuple):
     linear: bool
     dtype: Any
 
+    @property
+    def cpu_inference(self) -> bool:
+        return not (self.train or self.linear) and jax.default_backend() == "cpu"
+
     def conv(self, name: str, x: jax.Array, channels: int, size: int, stride: int = 1) -> jax.Array:
         narrow = channels == 16 and stride == 1 and x.shape[2] % 4 == 0
-        widen = narrow and not (self.train or self.linear) and jax.default_backend() == "cpu"
         # Explicit padding: "SAME" pads one side only at stride 2.
         return nn.Conv(
             channels,
@@ -28,7 +31,7 @@ class _Layers(NamedTuple):
             padding=size // 2,
             use_bias=False,
             dtype=self.dtype,
-            conv_general_dilated=several_pixels if widen else None,
+            conv_general_dilated=several_pixels if narrow and self.cpu_inference else None,
             kernel_init=nn.initializers.variance_scaling(2.0, "fan_out", "normal"),
             name=name,
         )(x)
@@ -62,7 +65,8 @@ class _Block(nn.Module):
         stride = max(stride for _, _, stride in self.convs)
         if stride > 1 or x.shape[-1] != y.shape[-1]:
             x = make.norm("downsample_1", make.conv("downsample_0", x, y.shape[-1], 1, stride))
-        return make.relu(x + y)
+        y = make.relu(x + y)
+        return kept(y) if make.cpu_inference else y
 
 
 def _images(model: Network, x: jax.Array) -> jax.Array:

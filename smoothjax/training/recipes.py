@@ -136,12 +136,12 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     if arch not in ("mlp", "lenet"):
         return paper_recipe(dataset, sigma).replace(weight_sigma="5%", objective="consistency")
     recipe = Recipe(
-        sigma=sigma, weight_sigma="5%", epochs=60 if arch == "mlp" else 8, batch_size=128,
+        sigma=sigma, weight_sigma="5%", epochs=60 if arch == "mlp" else 16, batch_size=128,
         optimizer="adamw", learning_rate=3e-3, weight_decay=0.01, schedule="cosine",
         objective="consistency",
     )  # fmt: skip
     if (dataset, arch) == ("fashion_mnist", "lenet"):
-        return recipe.replace(epochs=14, objective_options={"lam": 15.0})
+        return recipe.replace(epochs=30, objective_options={"lam": 15.0})
     return recipe
 
 

@@ -27,3 +27,9 @@ def test_values_and_gradients_are_those_of_the_plain_convolution(rearranged, cha
 
     for ours, plain in zip(results(rearranged), results(jax.lax.conv_general_dilated), strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-4)
+
+
+def test_a_kept_array_has_the_same_values_and_gradient():
+    x = np.float32([[1, -2], [3, 4]])
+    np.testing.assert_array_equal(jax.jit(jax.vmap(convolutions.kept))(x), x)
+    np.testing.assert_array_equal(jax.grad(lambda x: (convolutions.kept(x) ** 2).sum())(x), 2 * x)

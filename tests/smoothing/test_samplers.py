@@ -96,6 +96,18 @@ def test_shared_matches_the_reference_on_convolutions():
     assert_rates_match(shared, reference, 8000, 8000)
 
 
+def test_a_block_cut_into_uneven_tiles_votes_as_its_images_do_in_small_batches():
+    shape = (64, 64, 1)  # 16 to a tile, so 37 images make three tiles of 13
+    params = random_variables(ConvNet(), shape)
+    x = np.random.default_rng(0).normal(size=(37, *shape))
+    tiled, plain = (
+        sj.sample_votes(KEY, ConvNet(), params, x, 0.5, 0.01, 40, "shared", batch_size)
+        for batch_size in (37, 8)
+    )
+    assert len(np.unique(plain, axis=0)) > 10
+    np.testing.assert_array_equal(tiled, plain)
+
+
 @pytest.mark.parametrize("sampler", ["reference", "shared", "dense"])
 @pytest.mark.parametrize(("sigma", "weight_sigma"), [(0.7, 0), (0, 0.4)])
 def test_rates_match_the_closed_form_of_a_linear_classifier(sampler, sigma, weight_sigma):

@@ -32,7 +32,9 @@ class Shared:
     def _rows(self) -> int:
         """Forward evaluations a step: enough to fill the hardware, few enough to fit in it."""
         if devices.on_cpu():
-            values = 2**18 if self.convolutional else 2**19
+            values = 2**19
+            if self.convolutional:  # The more images share a draw of weights, the less it costs.
+                values = 2**20 if self.noise.size else 2**18
             return max(16, min(1024, values // self.input_size))
         # A convolutional network's activations are some tens of times its input.
         per_row = 4 * self.input_size * (128 if self.convolutional else 16)
@@ -47,6 +49,15 @@ class Shared:
         room = 2**21 if devices.on_cpu() else devices.memory_bytes() // 64
         return max(1, min(rows, room // self.noise.size))
 
+    def _apply(self, weights: list[jax.Array], state: Any, x: jax.Array) -> jax.Array:
+        """The logits. A CPU takes images a few at a time, so that activations stay in cache."""
+        tile = even_block(len(x), max(16, 2**16 // self.input_size))
+        if tile == len(x) or not (self.convolutional and devices.on_cpu()):
+            return self.forward(weights, state, x)
+        padded = jnp.concatenate([x, x[: -len(x) % tile]]).reshape(-1, tile, *x.shape[1:])
+        logits = jax.lax.map(lambda images: self.forward(weights, state, images), padded)
+        return logits.reshape(-1, logits.shape[-1])[: len(x)]
+
     def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
         rows = batch_size or self._rows()
         block = even_block(inputs, rows)
@@ -60,7 +71,7 @@ class Shared:
         flat, state, sigma = prepared
         weight_key, input_key = jax.random.split(key)
         v = normal_once(input_key, (1, *x.shape[1:]), x.dtype)
-        return self.forward(self.noise.draw(weight_key, flat), state, x + sigma * v)
+        return self._apply(self.noise.draw(weight_key, flat), state, x + sigma * v)
 
     def bind(self, prepared: Prepared, x: jax.Array, ids: jax.Array) -> Step:
         def step(keys: jax.Array, live: jax.Array) -> jax.Array:
