@@ -16,6 +16,7 @@ from smoothjax.studies.regularized import Family, paper_mlps
 
 SEPARATE = "separate"
 _SEPARATE_SHARE = 0.5  # of the tolerated sigma, as the weight noise of our protocol
+_LEAST_SIGMA = 1.2e-4  # Rounding swallows less noise on pixels, yet a ResNet-50 may tolerate less.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Figure3:
         if isinstance(protocol, str):
             sigma, weight_sigma, formula = self.sigma, _SEPARATE_SHARE * tolerated, "gaussian"
         else:
-            sigma, weight_sigma, formula = protocol * tolerated, protocol * tolerated, "kl"
+            weight_sigma, formula = protocol * tolerated, "kl"
+            sigma = max(weight_sigma, _LEAST_SIGMA)
         with warnings.catch_warnings():
             # Both protocols leave the training noise on purpose.
             warnings.filterwarnings("ignore", ".*was trained at", _checks.SmoothjaxWarning)
