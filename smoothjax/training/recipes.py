@@ -140,6 +140,8 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
         optimizer="adamw", learning_rate=3e-3, weight_decay=0.01, schedule="cosine",
         objective="consistency",
     )  # fmt: skip
+    if (dataset, arch) == ("mnist", "mlp"):
+        return recipe.replace(objective="smoothadv", objective_options={"epsilon": 2 * sigma})
     if (dataset, arch) == ("fashion_mnist", "lenet"):
         return recipe.replace(epochs=30, objective_options={"lam": 15.0})
     return recipe
