@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import smoothjax as sj
+from smoothjax.studies import setups
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -19,7 +20,19 @@ def isolated(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("SMOOTHJAX_OFFLINE", "1")
         patch.delenv("SMOOTHJAX_DEBUG", raising=False)
+        setups.use_compilation_cache()
         yield
+
+
+@pytest.fixture(autouse=True)
+def compiler_effort(request, monkeypatch):
+    """Tests marked `quick_compile`, and their subprocesses, skip XLA's optimisation of code."""
+    marker = request.node.get_closest_marker("quick_compile")
+    quick = marker is not None and marker.args != (False,)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(int(quick)))
+    jax.config.update("jax_disable_most_optimizations", quick)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,8 @@ from support import finish, rows_without_time, start
 
 import smoothjax as sj
 
+pytestmark = pytest.mark.quick_compile
+
 # No count here divides by 2 or 4. With one plain SGD step, equal weights mean equal gradients.
 SCRIPT = """
 import sys
@@ -38,7 +40,9 @@ print("devices:", jax.device_count())
 @pytest.fixture(scope="module")
 def alone(saved_model, tmp_path_factory):
     out = tmp_path_factory.mktemp("alone")
-    assert "devices: 1" in finish(start("-c", SCRIPT, out, saved_model, 0, 0))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # As for the runs compared with it.
+        assert "devices: 1" in finish(start("-c", SCRIPT, out, saved_model, 0, 0))
     return out
 
 

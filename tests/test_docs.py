@@ -9,6 +9,8 @@ from support import ROOT, ok
 
 from smoothjax.smoothing import certify
 
+pytestmark = pytest.mark.quick_compile
+
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     p

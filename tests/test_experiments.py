@@ -11,6 +11,9 @@ from smoothjax.data import mnist
 from smoothjax.smoothing.voter import Voter
 from smoothjax.training.feeding import Feeder
 
+pytestmark = pytest.mark.quick_compile
+COMPUTES = pytest.mark.quick_compile(False)
+
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
@@ -30,7 +33,8 @@ def script(out, monkeypatch, capsys):
 @pytest.mark.parametrize(
     "name",
     [
-        "fig2_spectral", "fig3_mnist", "fig3_fashion", "fig3_cifar", "table1_overhead",
+        "fig2_spectral", "fig3_mnist", "fig3_fashion",
+        *(pytest.param(name, marks=COMPUTES) for name in ("fig3_cifar", "table1_overhead")),
         "bounds_mnist", "compare_training", "records", "s2o_fig3_simulation", "s2o_fig4_statistics",
     ],
 )  # fmt: skip

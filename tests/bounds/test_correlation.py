@@ -6,6 +6,8 @@ from support import KEY, random_variables
 import smoothjax as sj
 from smoothjax import bounds
 
+pytestmark = pytest.mark.quick_compile
+
 
 def equal(size, r):
     return (1 - r) * np.eye(size) + r

@@ -9,6 +9,8 @@ from support import ROOT, cli, finish, ok, refused, rows_without_time, start
 import smoothjax as sj
 from smoothjax.results import read_log
 
+pytestmark = pytest.mark.quick_compile
+
 
 @pytest.fixture(autouse=True)
 def workdir(tmp_path, monkeypatch):

@@ -12,6 +12,8 @@ from support import KEY, assert_rates_match, linear, random_variables
 
 import smoothjax as sj
 
+pytestmark = pytest.mark.quick_compile
+
 X = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
 KERNEL = np.random.default_rng(1).normal(size=(4, 3)).astype(np.float32)
 

@@ -12,6 +12,8 @@ from smoothjax.results import merge_logs, read_log, summarize
 from smoothjax.smoothing.voter import Voter
 from smoothjax.studies import certification
 
+pytestmark = pytest.mark.quick_compile
+
 SETTINGS = {"sigma": 0.25, "weight_sigma": 0.03, "n": 600, "indices": range(0, 120, 3)}
 
 

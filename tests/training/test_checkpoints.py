@@ -11,6 +11,8 @@ from smoothjax import _files
 from smoothjax.models import MLP, CifarResNet
 from smoothjax.training import Recipe
 
+pytestmark = pytest.mark.quick_compile
+
 
 def test_a_relative_path_round_trips_everything(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -16,6 +16,8 @@ from smoothjax.training import DivergedError, Gaussian, Recipe
 from smoothjax.training.augment import augment
 from smoothjax.training.step import Stepper
 
+pytestmark = pytest.mark.quick_compile
+
 QUICK = Recipe(0.25, epochs=8, batch_size=64, learning_rate=0.05)
 
 

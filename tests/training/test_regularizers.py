@@ -10,6 +10,8 @@ from smoothjax.models.linear import linearize, whole_matrix
 from smoothjax.training import Recipe, cosine_penalty, spectral_penalty
 from smoothjax.training.regularizers import cosine_matrix
 
+pytestmark = pytest.mark.quick_compile
+
 
 @pytest.mark.parametrize(
     ("model", "shape"),
@@ -75,6 +77,7 @@ def test_the_layerwise_penalties_match_numpy():
 
 
 @pytest.mark.parametrize("model", [MLP(), CifarResNet(8)])
+@pytest.mark.quick_compile(False)
 def test_training_with_it_lowers_the_sum(model, digits):
     recipe = Recipe(0.12, epochs=4, batch_size=32, learning_rate=0.03)
     sums = [
