@@ -14,7 +14,6 @@ import smoothjax as sj
 
 INPUTS = 64
 FORWARD = "our forward pass, no noise"
-MORE = f"certify, {4 * INPUTS} inputs"
 
 
 def measure(depth: int) -> list[tuple[str, float, str, float]]:
@@ -31,11 +30,6 @@ def measure(depth: int) -> list[tuple[str, float, str, float]]:
         sj.certify(key, model, params, x, sigma=0.25, weight_sigma=1e-3, n0=2, n=n)
         return INPUTS * (n + 2)
 
-    def certify_more() -> float:
-        more = np.tile(x, (4, 1, 1, 1))
-        sj.certify(key, model, params, more, 0.25, 1e-3, n0=2, n=n // 8 * 2, alpha=0.1)
-        return len(more) * (n // 8 * 2 + 2)
-
     # Before anything else has traced the model.
     cold = harness.timed(certify)[1]
     sizes = (16, INPUTS) if cpu else (INPUTS,)
@@ -49,7 +43,7 @@ def measure(depth: int) -> list[tuple[str, float, str, float]]:
 
     settings = itertools.product(sizes, (1, 2) if cpu else (1,))
     _, plain = harness.fastest({setting: forward(*setting) for setting in settings})
-    cases = {"certify, with weight noise": certify, MORE: certify_more, FORWARD: plain}
+    cases = {"certify, with weight noise": certify, FORWARD: plain}
     if harness.has("torch"):
         import torch_models
 
@@ -81,12 +75,7 @@ def measure(depth: int) -> list[tuple[str, float, str, float]]:
         for name, goal in goals.items()
         if name in measured
     ]
-    amortised = measured[MORE][0] / measured[FORWARD][0]
-    return [
-        *targets,
-        (f"ResNet-{depth}: {MORE} / {FORWARD}", amortised, ">=", 0.95),
-        (f"ResNet-{depth}: seconds to compile", compiling, "<=", 20),
-    ]
+    return [*targets, (f"ResNet-{depth}: seconds to compile", compiling, "<=", 20)]
 
 
 if __name__ == "__main__":

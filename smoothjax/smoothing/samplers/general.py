@@ -32,9 +32,7 @@ class Shared:
     def _rows(self) -> int:
         """Forward evaluations a step: enough to fill the hardware, few enough to fit in it."""
         if devices.on_cpu():
-            values = 2**19
-            if self.convolutional:  # The more images share a draw of weights, the less it costs.
-                values = 2**20 if self.noise.size else 2**18
+            values = 2**18 if self.convolutional else 2**19
             return max(16, min(1024, values // self.input_size))
         # A convolutional network's activations are some tens of times its input.
         per_row = 4 * self.input_size * (128 if self.convolutional else 16)
