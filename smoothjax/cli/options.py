@@ -70,7 +70,7 @@ def start_jax(
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     if processes > 1 and not coordinator:
         raise ValueError("--num-processes needs --coordinator HOST:PORT.")
-    from smoothjax import devices
+    from smoothjax.backend import devices
     from smoothjax.studies import setups
 
     if coordinator:

@@ -65,6 +65,9 @@ def train(
     init: Annotated[
         Path | None, Option(help="Fine-tune this saved model, keeping its normalisation.")
     ] = None,
+    piece_size: Annotated[
+        int | None, Option(help="The most examples that one pass, and so batch norm, sees.")
+    ] = None,
     hidden: Annotated[str | None, Option(help="The mlp's widths, such as 256,128.")] = None,
     bfloat16: Annotated[bool, Option("--bfloat16", help="Compute a ResNet in bfloat16.")] = False,
     image_size: options.ImageSize = None,
@@ -100,7 +103,7 @@ def train(
             lr_step_size=lr_step_size, gamma=gamma, momentum=momentum, weight_decay=weight_decay,
             optimizer=optimizer, schedule=schedule, warmup=warmup, augment=augment,
             objective=objective, penalty=penalty, penalty_weight=penalty_weight,
-            penalty_every=every, s2o=s2o, s2o_weight=s2o_weight,
+            penalty_every=every, s2o=s2o, s2o_weight=s2o_weight, piece_size=piece_size,
         )
     )  # fmt: skip
     chosen = chosen.replace(objective_options=chosen.objective_options | _pairs(option or []))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax import devices
+from smoothjax.backend import devices
 from smoothjax.smoothing.samplers.base import Operands, Sampler
 
 Block = tuple[Any, jax.Array, Any, Any]  # prepared operands, stream key, inputs, their ids

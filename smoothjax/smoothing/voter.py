@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax import _checks, _trees, devices
+from smoothjax import _checks, _trees
+from smoothjax.backend import devices
 from smoothjax.models import registry
 from smoothjax.smoothing import inputs, kernels, probe, samplers
 from smoothjax.smoothing.classifier import TRAINING_MODE_HINT, as_classifier

@@ -13,7 +13,8 @@ import jax
 import numpy as np
 
 import smoothjax
-from smoothjax import _checks, _files, _signals, _trees, devices
+from smoothjax import _checks, _files, _signals, _trees
+from smoothjax.backend import devices
 from smoothjax._progress import progress_bar
 from smoothjax.data.splits import UNIT_RANGE, Split, as_split
 from smoothjax.models import registry

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from smoothjax import _trees, devices
+from smoothjax import _trees
+from smoothjax.backend import devices
 from smoothjax.data.splits import Split
 from smoothjax.smoothing.voter import Voter, streams
 from smoothjax.training import Recipe

@@ -13,7 +13,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from smoothjax import _files, _reporting, devices
+from smoothjax import _files, _reporting
+from smoothjax.backend import devices
 from smoothjax.results import plots, tables
 from smoothjax.studies import setups
 

@@ -9,7 +9,8 @@ import flax.linen as nn
 import jax
 
 import smoothjax
-from smoothjax import _files, devices
+from smoothjax import _files
+from smoothjax.backend import devices
 from smoothjax.models import registry
 from smoothjax.models.base import Provenance
 from smoothjax.smoothing.levels import Level, parse_level

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from smoothjax import devices
+from smoothjax.backend import devices, policy
 from smoothjax.data.splits import ArraySplit, Split, prefetch
 from smoothjax.training.step import State, Stepper
 
@@ -22,12 +22,14 @@ class Feeder:
         self.stepper, self.split = stepper, split
         self.key = devices.replicate(key)
         self.seed = tuple(jax.random.key_data(order_key).tolist())
-        per_device = -(-stepper.batch_size // jax.device_count())
-        everyone = np.arange(per_device * jax.device_count(), dtype=np.int32)
-        self.positions = everyone.reshape(-1, per_device)[devices.local_ranks()]
+        pieces = stepper.pieces
+        everyone = np.arange(-(-stepper.batch_size // pieces) * pieces, dtype=np.int32)
+        self.positions = everyone.reshape(pieces, -1)
+        if devices.count() > 1:
+            self.positions = self.positions[devices.local_ranks()]
 
     def _order(self, epoch: int) -> np.ndarray:
-        """Example indices as (local devices, steps, rows). Padding repeats the first rows."""
+        """Example indices as (local pieces, steps, rows). Padding repeats the first rows."""
         size, steps = self.stepper.batch_size, self.stepper.steps_per_epoch
         shuffled = np.random.default_rng([*self.seed, epoch]).permutation(len(self.split))
         batches = shuffled[: steps * size].reshape(steps, size).astype(np.int32)
@@ -38,7 +40,9 @@ class Feeder:
         state = devices.replicate(state)
         split = self.split
         fits = isinstance(split, ArraySplit) and split.x.nbytes <= devices.memory_bytes() // 4
-        if isinstance(split, ArraySplit) and fits and devices.loops_are_fast(state.variables):
+        looped = policy.current().loops_are_fast(self.stepper.convolutional)
+        looped &= self.stepper.pieces == devices.count()
+        if isinstance(split, ArraySplit) and fits and looped:
             return self._resident(split, state, total)
         return self._streamed(state, total)
 

@@ -13,7 +13,8 @@ import jax
 import numpy as np
 import optax
 
-from smoothjax import _checks, _files, _reporting, _signals, _trees, devices
+from smoothjax import _checks, _files, _reporting, _signals, _trees
+from smoothjax.backend import devices
 from smoothjax._progress import progress_bar
 from smoothjax.data.splits import Split, as_split
 from smoothjax.models.linear import mode

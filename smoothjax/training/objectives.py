@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from smoothjax import _checks, devices
+from smoothjax import _checks
+from smoothjax.backend import devices
 from smoothjax.training import attacks
 from smoothjax.training.network import ATTACK_START, Net, Pass, copies, fork, repeat
 
@@ -48,6 +49,7 @@ class Gaussian:
     """Cross-entropy on inputs with fresh noise (Cohen et al., 2019). Plain, at sigma 0."""
 
     copies: int = 1
+    per_example = True
 
     def __post_init__(self) -> None:
         _checks.whole("copies", self.copies)
@@ -67,6 +69,7 @@ class Consistency:
     copies: int = 2
     lam: float = 5.0
     eta: float = 0.5
+    per_example = True
 
     def __post_init__(self) -> None:
         _checks.whole("copies", self.copies, minimum=2)
@@ -90,6 +93,7 @@ class SmoothAdv:
     epsilon: float = 1.0
     steps: int = 2
     copies: int = 2
+    per_example = True
 
     def __post_init__(self) -> None:
         _checks.non_negative("epsilon", self.epsilon)
@@ -133,6 +137,7 @@ class Adversarial:
     steps: int = 10
     step_size: float | None = None
     clip: tuple[float, float] | None = (0.0, 1.0)
+    per_example = True
 
     def __post_init__(self) -> None:
         _checks.non_negative("epsilon", self.epsilon)

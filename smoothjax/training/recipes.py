@@ -38,6 +38,8 @@ class Recipe:
         augment: "none", "shift" (up to a 14th of the side) or "crop_flip" (pad 4, crop, mirror).
         s2o: "none", or the "exact" or "fast" form of the S²O penalty.
         s2o_weight: Its weight; None for that form's default.
+        piece_size: One device takes a batch in pieces of at most this many examples, and batch
+            norm sees one piece. By default only a CPU cuts batches, for convolutional networks.
     """
 
     sigma: float
@@ -60,6 +62,7 @@ class Recipe:
     augment: str = "none"
     s2o: str = "none"
     s2o_weight: float | None = None
+    piece_size: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("sigma", "momentum", "weight_decay", "gamma", "warmup", "penalty_weight"):
@@ -74,6 +77,8 @@ class Recipe:
         _checks.one_of("augment", self.augment, ("none", "shift", "crop_flip"))
         if self.penalty_every not in (None, "epoch"):
             _checks.whole("penalty_every", self.penalty_every)
+        if self.piece_size is not None:
+            _checks.whole("piece_size", self.piece_size)
         self.make_objective()
 
     def replace(self, **changes: Any) -> "Recipe":

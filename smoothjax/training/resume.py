@@ -9,7 +9,8 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from smoothjax import _files, _trees, devices
+from smoothjax import _files, _trees
+from smoothjax.backend import devices
 from smoothjax.data.splits import ArraySplit, Split
 from smoothjax.models import registry
 from smoothjax.training import checkpoints, store

@@ -2,17 +2,21 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import chex
 import flax.linen as nn
 import jax
+import jax.flatten_util
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from smoothjax import _trees, devices
+from smoothjax import _trees
+from smoothjax.backend import devices, policy
 from smoothjax.data.splits import Split, as_float
 from smoothjax.smoothing.levels import level_to_sigma
 from smoothjax.smoothing.noise import resolve_scales
@@ -47,6 +51,7 @@ class Stepper:
     input_shape: tuple[int, ...]
     batch_size: int
     steps_per_epoch: int
+    convolutional: bool
 
     @classmethod
     def of(
@@ -62,12 +67,12 @@ class Stepper:
     ) -> "Stepper":
         """The recipe's stepper, with any of its parts replaced."""
         batch_size = min(recipe.batch_size, len(split))
-        steps = len(split) // batch_size
+        steps, convolutional = len(split) // batch_size, _trees.has_convolutions(variables)
         return cls(
             model, recipe, objective or recipe.make_objective(),
             optimizer or recipe.make_optimizer(steps),
-            (*recipe.make_penalties(_trees.has_convolutions(variables)), *penalties),
-            weight_sigma, split.input_shape, batch_size, steps,
+            (*recipe.make_penalties(convolutional), *penalties),
+            weight_sigma, split.input_shape, batch_size, steps, convolutional,
         )  # fmt: skip
 
     def initial(self, variables: dict[str, Any]) -> State:
@@ -90,18 +95,23 @@ class Stepper:
         tree = jax.tree.unflatten(jax.tree.structure(variables["params"]), scales)
         return Net(self.model, variables, self.recipe.sigma, tree, key, ramp)
 
-    def update(
-        self,
-        state: State,
-        key: jax.Array,
-        penalty_gradients: list[Any],
-        x: jax.Array,
-        y: jax.Array,
-        positions: jax.Array,
-    ) -> State:
-        """One step, given this device's rows and their positions in the whole batch.
+    @property
+    def pieces(self) -> int:
+        """Into how many parts a batch is cut. It never depends on the number of cores."""
+        if devices.count() > 1:
+            return devices.count()
+        limit = self.recipe.piece_size
+        if limit is None and getattr(self.objective, "per_example", False):
+            limit = policy.current().training_piece(math.prod(self.input_shape), self.convolutional)
+        return -(-self.batch_size // (limit or self.batch_size))
 
-        Positions past the batch size are padding, and have no weight in the loss.
+    def gradient(
+        self, state: State, key: jax.Array, x: jax.Array, y: jax.Array, positions: jax.Array
+    ) -> tuple[Any, Any]:
+        """One piece's share of (gradient, [loss, accuracy]), and its running statistics.
+
+        `positions` are those of its rows in the whole batch. Past the batch size they are
+        padding, and have no weight in the loss.
         """
         key = jax.random.fold_in(key, state.step)
         example_key, augment_key, weight_key = (jax.random.fold_in(key, tag) for tag in range(3))
@@ -120,12 +130,23 @@ class Stepper:
             return (losses * share).sum(), ((right * share).sum(), passes[0].state)
 
         (value, (accuracy, updated)), gradient = jax.value_and_grad(loss, has_aux=True)(params)
-        gradient, metrics = devices.total((gradient, jnp.stack([value, accuracy])))
-        if jax.device_count() > 1:
+        return (gradient, jnp.stack([value, accuracy])), updated
+
+    def update(self, state: State, key: jax.Array, extras: list[Any], *piece: jax.Array) -> State:
+        """One step, given this device's piece of the batch and the penalties' gradients."""
+        shares, updated = self.gradient(state, key, *piece)
+        if devices.count() > 1:
             updated = jax.tree.map(_device_mean, updated)
-        gradient = functools.reduce(optax.tree.add, penalty_gradients, gradient)
+        return self.apply(state, *devices.total(shares), updated, extras)
+
+    def apply(
+        self, state: State, gradient: Any, metrics: jax.Array, updated: Any, extras: list[Any]
+    ) -> State:
+        """The state after a step whose whole batch gave this gradient."""
+        params = state.variables["params"]
+        gradient = functools.reduce(optax.tree.add, extras, gradient)
         change, optimizer = self.optimizer.update(gradient, state.optimizer, params)
-        variables = rest | updated | {"params": optax.apply_updates(params, change)}
+        variables = state.variables | updated | {"params": optax.apply_updates(params, change)}
         sums = jnp.where(state.step % self.steps_per_epoch == 0, 0, state.sums) + metrics
         return State(variables, optimizer, state.step + 1, sums.astype(jnp.float32))
 
@@ -153,7 +174,10 @@ class Stepper:
             return devices.parallel(lambda _, common: self.penalty_gradient(penalty, *common))
 
         gradients = [compiled(penalty) for penalty in self.penalties]
-        update = devices.parallel(lambda own, common: self.update(*common, *own))
+        if devices.count() > 1:
+            update = devices.parallel(lambda own, common: self.update(*common, *own))
+        else:
+            update = self._in_pieces()
         zeros: list[Any] = []
 
         def step(batch: tuple[Any, Any, Any], state: State, key: jax.Array) -> State:
@@ -168,6 +192,38 @@ class Stepper:
             return update(batch, (state, key, extras))
 
         return step
+
+    def _in_pieces(self) -> Callable[[Any, Any], State]:
+        """A step on one device: a gradient call for each piece, one a core, then the update."""
+
+        def flat_gradient(*arguments: Any) -> tuple[jax.Array, Any]:
+            shares, updated = self.gradient(*arguments)
+            return jax.flatten_util.ravel_pytree(shares)[0], updated
+
+        @jax.jit
+        def finish(state: State, results: list[Any], extras: list[Any]) -> State:
+            vectors, statistics = zip(*results, strict=True)
+            _, unravel = jax.flatten_util.ravel_pytree((state.variables["params"], state.sums))
+            # Added in the order of the pieces, whichever core finished first.
+            gradient, metrics = unravel(functools.reduce(jnp.add, vectors))
+            return self.apply(state, gradient, metrics, jax.tree.map(_mean, *statistics), extras)
+
+        gradient = policy.current().compile_gradient(flat_gradient, self.convolutional)
+        pool: list[ThreadPoolExecutor] = []
+
+        def update(batch: Any, common: Any) -> State:
+            state, key, extras = common
+
+            def run(piece: Any) -> Any:
+                return jax.block_until_ready(gradient(state, key, *piece))
+
+            # The first step runs here, so that it is traced under the caller's JAX settings.
+            results = list((pool[0].map if pool else map)(run, zip(*batch, strict=True)))
+            if not pool and self.pieces > 1:
+                pool.append(ThreadPoolExecutor(devices.cpu_cores()))
+            return finish(state, results, extras)
+
+        return update
 
     @functools.cached_property
     def on_resident_data(self) -> Any:
@@ -199,3 +255,8 @@ class Stepper:
 def _device_mean(leaf: jax.Array) -> jax.Array:
     floating = jnp.issubdtype(leaf.dtype, jnp.floating)
     return devices.total(leaf) / jax.device_count() if floating else leaf
+
+
+def _mean(*leaves: jax.Array) -> jax.Array:
+    floating = jnp.issubdtype(leaves[0].dtype, jnp.floating)
+    return jnp.stack(leaves).mean(0) if floating else leaves[0]

@@ -8,7 +8,7 @@ from scipy import stats
 from support import KEY, assert_rates_match, linear, random_variables
 
 import smoothjax as sj
-from smoothjax import devices
+from smoothjax.backend import devices
 from smoothjax.models import MLP
 
 N = 60_000

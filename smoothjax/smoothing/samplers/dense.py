@@ -24,7 +24,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax import _trees, devices
+from smoothjax import _trees
+from smoothjax.backend import devices
 from smoothjax.models import MLP
 from smoothjax.smoothing.classifier import Classifier
 from smoothjax.smoothing.noise import Scales

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from smoothjax import devices
+from smoothjax.backend import devices
 from smoothjax.smoothing.classifier import Forward
 from smoothjax.smoothing.noise import Flat, WeightNoise, normal_once
 from smoothjax.smoothing.samplers.base import Layout, Operands, Step, even_block, tally
