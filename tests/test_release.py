@@ -1,0 +1,140 @@
+"""What release 0.1 (commit 62df8ca) offered and stored keeps working. See fixtures/release-0.1."""
+
+import functools
+import inspect
+import json
+import runpy
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import typer
+from support import KEY, ROOT, rows_without_time
+
+import smoothjax as sj
+import smoothjax.results.plots
+from smoothjax.cli import app
+from smoothjax.results import read_log
+
+pytestmark = pytest.mark.quick_compile
+
+RELEASE = ROOT / "tests/fixtures/release-0.1"
+OWN = runpy.run_path(str(RELEASE / "own_models.py"))
+EXPECTED = json.loads((RELEASE / "expected.json").read_text())
+RECIPE = sj.training.Recipe(0.25, "5%", epochs=3, batch_size=64, learning_rate=0.05)
+# None picks each framework's own axis, which is -1 wherever -1 was right.
+CORRECTED = {"POSITIONAL_OR_KEYWORD output_axis=-1": "POSITIONAL_OR_KEYWORD output_axis=None"}
+
+
+def described(parameter):
+    text, default = f"{parameter.kind.name} {parameter.name}", parameter.default
+    if default is parameter.empty:
+        return text
+    return text + (f"={default!r}" if type(default) in (int, float, str, tuple, type(None)) else "=?")
+
+
+def test_every_public_name_takes_its_released_arguments():
+    for name, released in json.loads((RELEASE / "names.json").read_text()).items():
+        value = functools.reduce(getattr, name.split("."), sj)
+        if released is None:
+            continue
+        now = [described(p) for p in inspect.signature(value).parameters.values()]
+        released = [CORRECTED.get(parameter, parameter) for parameter in released]
+        positional = [p for p in released if p.startswith("POSITIONAL")]
+        assert now[: len(positional)] == positional, name
+        assert set(released) <= set(now), name
+        assert all("=" in added for added in set(now) - set(released)), name
+        if inspect.isclass(value) and issubclass(value, tuple):  # Programs unpack these.
+            assert now == released, name
+
+
+def test_every_command_takes_its_released_flags():
+    commands = typer.main.get_command(app).commands
+    for name, released in json.loads((RELEASE / "flags.json").read_text()).items():
+        now = {flag: p for p in commands[name].params for flag in p.opts}
+        for flags, kind, default in released:
+            for flag in flags.split("|"):
+                assert (now[flag].param_type_name, repr(now[flag].default)) == (kind, default)
+        arguments = [flag for flag, p in now.items() if p.param_type_name == "argument"]
+        assert arguments == [flags for flags, kind, _ in released if kind == "argument"]
+
+
+def test_a_resnet_gives_its_logits(digits):
+    model, params, _ = sj.load_model(RELEASE / "resnet")
+    logits = jax.jit(model.apply)(params, digits[1].x[:8])
+    np.testing.assert_allclose(logits, EXPECTED["resnet_logits"], atol=1e-4)
+
+
+def test_a_posterior_gives_its_divergence(digits):
+    (bound,) = sj.training.load_posterior(RELEASE / "posterior", digits[0]).bound(KEY, [0.1], n=64)
+    assert bound.terms["kl"] == pytest.approx(EXPECTED["posterior_kl"], rel=1e-5)
+
+
+def test_a_model_saved_under_brackets_opens(digits):
+    model, params, info = sj.load_model(RELEASE / "run[1]")
+    assert info["history"] == EXPECTED["mlp_history"]
+    assert np.mean(model.apply(params, digits[1].x).argmax(-1) == digits[1].labels) > 0.5
+
+
+@pytest.mark.parametrize("name", ["mlp", "own"])
+def test_an_unfinished_run_ends_as_it_would_have(name, digits, tmp_path):
+    folder = shutil.copytree(RELEASE / f"unfinished-{name}", tmp_path / "run")
+    model = sj.models.MLP((8,)) if name == "mlp" else OWN["Small"]()
+    history, expected = sj.train(KEY, model, digits[0], RECIPE, out=folder)[1], EXPECTED
+    assert history[0] == expected[f"{name}_history"][0]  # Read, and not computed again.
+    assert history[-1] == pytest.approx(expected[f"{name}_history"][-1], abs=3e-3)
+    assert sj.load_model(folder, model)[2]["history"] == history
+
+
+def resume(name, folder, model, params, data, **options):
+    if not (RELEASE / f"logs/{name}.tsv").exists():
+        pytest.skip("The release knew a user's model by a program text that each JAX writes anew.")
+    for file in RELEASE.glob(f"logs/{name}.tsv*"):
+        shutil.copy(file, folder)
+    assert read_log(folder / f"{name}.tsv").finished is False
+    options = {"sigma": 0.25, "weight_sigma": "5%", "n": 600} | options
+    return sj.certify_dataset(
+        KEY, model, params, data, folder / f"{name}.tsv", indices=range(0, 360, 18), **options
+    )
+
+
+def assert_ends_as_released(log, name):
+    expected = read_log(RELEASE / f"logs/{name}.finished.tsv")
+    begun = rows_without_time(RELEASE / f"logs/{name}.tsv")
+    assert log.finished
+    assert rows_without_time(log.name)[: len(begun)] == begun
+    for column in set(expected.columns) - {"radius", "p_lower"}:
+        # Normals differ in their last bits between JAX versions, which can move a vote.
+        slack = 1 if "count" in column else 0
+        np.testing.assert_allclose(log[column], expected[column], atol=slack, err_msg=column)
+
+
+@pytest.mark.parametrize("sampler", ["dense", "shared", "reference"])
+@pytest.mark.parametrize("kind", ["certify", "certify_at", "predict"])
+def test_an_unfinished_log_gets_the_released_votes(kind, sampler, digits, tmp_path):
+    model, params, _ = sj.load_model(ROOT / "tests/fixtures/format1/model")
+    options = {"certify_at": {"radius": 0.3}, "predict": {"predict": True}}.get(kind, {})
+    log = resume(f"{kind}-{sampler}", tmp_path, model, params, digits[1], sampler=sampler, **options)
+    assert_ends_as_released(log, f"{kind}-{sampler}")
+
+
+def test_an_unfinished_log_of_a_resnet(digits, tmp_path):
+    log = resume("resnet", tmp_path, *sj.load_model(RELEASE / "resnet")[:2], digits[1], n=120)
+    assert_ends_as_released(log, "resnet")
+
+
+@pytest.mark.filterwarnings("ignore:Almost every input")
+@pytest.mark.parametrize("kind", ["function", "nnx"])
+def test_an_unfinished_log_of_a_users_model(kind, digits, tmp_path):
+    name = f"{kind}-jax{jax.__version__}"
+    model = OWN["function"]() if kind == "function" else (OWN["Normed"](), None)
+    assert_ends_as_released(resume(name, tmp_path, *model, digits[1]), name)
+
+
+def test_a_released_log_is_refused_once_a_closed_over_array_has_changed(digits, tmp_path):
+    changed = runpy.run_path(str(RELEASE / "own_models.py"))["function"]
+    model, params = changed()
+    changed.__globals__["TABLE"] *= -1
+    with pytest.raises(ValueError, match="cannot resume.*model"):
+        resume(f"function-jax{jax.__version__}", tmp_path, model, params, digits[1])
