@@ -1,26 +1,39 @@
-# Each target sets up what it needs in $(VENV).
-PYTHON ?= python3
+# Each target sets up what it needs in $(VENV), with the newest supported Python that is installed:
+# Python 3.11 stops at JAX 0.10, whose convolutions are slower.
+PYTHON ?= $(or $(shell .ci/find-python 3.13 3.12 3.11),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
+BENCHMARKS := certify_mlp certify_at certify_radii certify_resnet train_convnets small_calls \
+	profile_votes startup
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-slow lint docs bench gpu-check
 
 demo: $(VENV)/.has-core
 	$(BIN)/python experiments/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m slow $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
 
-bench: $(VENV)/.has-bench
-	for name in certify_mlp certify_at certify_resnet profile_votes startup; do $(BIN)/python benchmarks/$$name.py || exit; done
+# With TORCH_PYTHON set, PyTorch's baselines run in that interpreter, and it is not installed here.
+bench: $(VENV)/.has-$(if $(TORCH_PYTHON),core,bench)
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
+
+# Where there is an NVIDIA driver, JAX is installed for it. CUDA=cuda13 chooses the other build.
+CUDA ?= $(if $(shell command -v nvidia-smi),cuda12,test)
+gpu-check: $(VENV)/.has-test $(VENV)/.has-$(CUDA)
+	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

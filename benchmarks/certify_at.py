@@ -10,7 +10,7 @@ import harness
 import jax
 
 import smoothjax as sj
-from smoothjax.studies import setups
+from smoothjax.training import defaults
 
 SIGMA = 0.5
 
@@ -22,9 +22,9 @@ def main() -> None:
     except sj.data.DataUnavailableError:
         dataset, epochs, training = "digits", 100, sj.data.load_dataset("digits", "train")
     harness.announce(f"certify_at ({dataset})")
-    model, key = setups.new_model("mlp", dataset, training, SIGMA), jax.random.key(0)
+    model, key = defaults.new_model("mlp", dataset, training, SIGMA), jax.random.key(0)
     recipe = sj.training.best_recipe(dataset, "mlp", SIGMA).replace(epochs=epochs)
-    params = sj.train(setups.key_for("train", 0), model, training, recipe).params
+    params = sj.train(defaults.key_for("train", 0), model, training, recipe).params
     test = sj.data.load_dataset(dataset, "test")
     x, y, noise = test.inputs(slice(None)), test.labels, sj.relative_sigma(params, 0.05)
 
@@ -46,11 +46,13 @@ def main() -> None:
     ):
         print(f"{name}: {votes:,.0f} votes an input, {took:.2f} s, {share:.2%} certified")
     print()
-    harness.print_targets([
-        ("times fewer votes", 100_100 / early.votes.mean(), ">=", 50),
-        ("times less time", seconds[1] / seconds[0], ">=", 15),
-        ("points of certified accuracy lost", 100 * (shares[1] - shares[0]), "<=", 0.5),
-    ])  # fmt: skip
+    harness.print_targets(
+        [
+            ("times fewer votes", 100_100 / early.votes.mean(), ">=", 50),
+            ("times less time", seconds[1] / seconds[0], ">=", 15),
+            ("points of certified accuracy lost", 100 * (shares[1] - shares[0]), "<=", 0.5),
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -4,12 +4,6 @@ Speed does not depend on the values, so weights and inputs are random and nothin
 """
 
 import functools
-import multiprocessing
-import resource
-import sys
-import time
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import harness
 import jax
@@ -40,23 +34,15 @@ def certifier(
     return case
 
 
-def footprint(inputs: int, n: int) -> tuple[float, float]:
-    """Seconds and peak resident GB of certifying, for a process that does nothing else."""
+def seconds_for(inputs: int, n: int) -> float:
+    """The time of certifying, after compiling."""
     certifier(inputs, 1000, "dense")()
-    case, began = certifier(inputs, n, "dense"), time.perf_counter()
-    case()
-    unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - began, resource.getrusage(
-        resource.RUSAGE_SELF
-    ).ru_maxrss * unit / 1e9
+    return harness.timed(certifier(inputs, n, "dense"))[1]
 
 
 def main() -> None:
-    # First, while this process is small and holds no accelerator.
-    sizes, used = [(10_000, 100_000), (10_000, 10_000), (1000, 100_000)], []
-    for size in sizes:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            used.append(pool.submit(footprint, *size).result())
+    sizes = [(10_000, 100_000), (10_000, 10_000), (1000, 100_000)]
+    used = [harness.in_a_fresh_process(seconds_for, *size) for size in sizes]
     harness.announce("certify_mlp")
     for (inputs, n), (seconds, peak) in zip(sizes, used, strict=True):
         print(f"{inputs:,} inputs, n = {n:,}: {seconds:.1f} s, peak memory {peak:.2f} GB")
@@ -80,18 +66,15 @@ def main() -> None:
         ),
     }
     tuned = {"reference": batch}
-    if harness.has("torch"):
-        import torch_models
-
-        twin = torch_models.mlp()
+    if torch := harness.pytorch():
         options = {
-            b: torch_models.batched_literal(twin, b, 2000 * more // b + 1) for b in (*batches, 256)
+            b: torch.case("batched_literal", "MLP", b, 2000 * more // b + 1)
+            for b in (*batches, 256)
         }
         tuned["PyTorch"], cases["PyTorch, section C.3"] = harness.fastest(options)
-        if harness.has("art"):
-            warnings.filterwarnings("ignore", module="art")
+        if torch.has_art:
             options = {
-                b: torch_models.art(twin, (1, 28, 28), 20_000, b) for b in (256, 2048, 20_000)
+                b: torch.case("art", "MLP", (1, 28, 28), 20_000, b) for b in (256, 2048, 20_000)
             }
             tuned["ART"], cases["ART, input noise only"] = harness.fastest(options)
     print(f"\nBest batch sizes of the baselines: {tuned}\n")

@@ -1,83 +1,117 @@
-"""Votes a second on ResNet-20 and ResNet-110, against our noiseless forward pass, PyTorch and ART.
+"""Votes a second on convolutional networks, against noiseless forward passes, PyTorch and ART.
 
 Speed does not depend on the values, so weights and inputs are random and nothing is downloaded.
 """
 
 import itertools
-import warnings
+from pathlib import Path
+from typing import Any
 
+import flax.linen as nn
 import harness
 import jax
 import numpy as np
 
 import smoothjax as sj
+from smoothjax.backend import policy
 
 INPUTS = 64
-FORWARD = "our forward pass, no noise"
+OURS, FORWARD = "certify, with weight noise", "our forward pass, no noise"
+TORCH, PER_VOTE = "PyTorch forward pass, no noise", "PyTorch, fresh weights each vote"
+NARROW = "certify in bfloat16"
 
 
-def measure(depth: int) -> list[tuple[str, float, str, float]]:
-    cpu, key = sj.devices.on_cpu(), jax.random.key(0)
-    model, n = sj.models.CifarResNet(depth), (16 if depth > 50 else 60) * (1 if cpu else 12)
-    x = np.random.default_rng(0).random((INPUTS, 32, 32, 3), np.float32)
-    rng = np.random.default_rng(0)
+class SmallCnn(nn.Module):
+    """A model as a user would write it. `torch_models` has its twin."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for channels in (32, 64, 64):
+            x = nn.max_pool(nn.relu(nn.Conv(channels, (3, 3))(x)), (2, 2), (2, 2))
+        return nn.Dense(10)(nn.relu(nn.Dense(64)(x.reshape(len(x), -1))))
+
+
+def has_bfloat16() -> bool:
+    """Whether the hardware multiplies in bfloat16."""
+    info = Path("/proc/cpuinfo")
+    return not sj.devices.on_cpu() or (info.exists() and "avx512_bf16" in info.read_text())
+
+
+def measure(name: str, model: Any, n: int, goal: float) -> list[harness.Target]:
+    """Rates for the model that `torch_models.build` knows by `name`, at `n` votes an input."""
+    cpu, key, rng = sj.devices.on_cpu(), jax.random.key(0), np.random.default_rng(0)
+    x, n = rng.random((INPUTS, 32, 32, 3), np.float32), n * (1 if cpu else 12)
     params = jax.tree.map(
         lambda s: jax.device_put(rng.normal(0, 0.03, s.shape).astype(np.float32) + (s.ndim == 1)),
         jax.eval_shape(model.init, key, x[:1]),
     )
 
-    def certify() -> float:
-        sj.certify(key, model, params, x, sigma=0.25, weight_sigma=1e-3, n0=2, n=n)
-        return INPUTS * (n + 2)
-
-    # Before anything else has traced the model.
-    cold = harness.timed(certify)[1]
-    sizes = (16, INPUTS) if cpu else (INPUTS,)
+    def certifier(model: Any) -> harness.Case:
+        g = sj.Smoothed(model, params, sigma=0.25, weight_sigma=1e-3)
+        return lambda: float(g.certify(key, x, n0=2, n=n).counts.shape[0] * (n + 2))
 
     def forward(size: int, threads: int) -> harness.Case:
-        batch = jax.device_put(x[:size])
+        batch, hardware, work = (
+            jax.device_put(x[:size]),
+            policy.current(),
+            policy.Workload(3072, True),
+        )
         with jax.default_matmul_precision("highest"):
-            compiled = jax.jit(model.apply).lower(params, batch).compile()
-        times = n * INPUTS // (2 * size * threads)
+            compiled = hardware.compile(hardware.tuned(model.apply, work), work, params, batch)
+        times = max(1, n * INPUTS // (2 * size * threads))
         return harness.repeated(lambda: compiled(params, batch), size, times, threads)
 
-    settings = itertools.product(sizes, (1, 2) if cpu else (1,))
-    _, plain = harness.fastest({setting: forward(*setting) for setting in settings})
-    cases = {"certify, with weight noise": certify, FORWARD: plain}
-    if harness.has("torch"):
-        import torch_models
-
-        def twin() -> object:
-            return torch_models.ResNet(depth).eval().to(torch_models.DEVICE)
-
-        _, cases["PyTorch forward pass, no noise"] = harness.fastest({
-            (size, last): torch_models.noiseless(twin(), size, n * INPUTS // (4 * size), last)
-            for size, last in itertools.product(sizes, (False, True))
-        })  # fmt: skip
-        cases["PyTorch, fresh weights each vote"] = torch_models.per_vote(twin(), 3 * n)
-        if harness.has("art"):
-            warnings.filterwarnings("ignore", module="art")
-            cases["ART, input noise only"] = torch_models.art(
-                twin(), (3, 32, 32), 16 * n, INPUTS if cpu else 512
-            )
-    measured = harness.rates(cases, rounds=3)
-    ours = measured["certify, with weight noise"][0]
+    cases = {OURS: certifier(model)}
+    cold = harness.timed(cases[OURS])[1]  # Before anything else has traced the model.
+    settings = itertools.product(*(((16, INPUTS), (1, 2)) if cpu else ((INPUTS,), (1,))))
+    _, cases[FORWARD] = harness.fastest({setting: forward(*setting) for setting in settings})
+    if hasattr(model, "dtype") and has_bfloat16():
+        cases[NARROW] = certifier(model.clone(dtype="bfloat16"))
+    if torch := harness.pytorch():
+        layouts = itertools.product((8, 16, 32, 64, 256) if cpu else (64, 1024), (False, True))
+        best, _ = harness.fastest(
+            {
+                (size, last): torch.case(
+                    "noiseless", name, size, max(1, n * INPUTS // (8 * size)), last
+                )
+                for size, last in layouts
+            }
+        )
+        print(f"PyTorch's best (batch, channels last): {best}")
+        cases[TORCH] = torch.case(
+            "noiseless", name, best[0], max(1, n * INPUTS // best[0]), best[1]
+        )
+        cases[PER_VOTE] = torch.case("per_vote", name, 3 * n)
+        if torch.has_art:
+            batch = INPUTS if cpu else 512
+            cases["ART, input noise only"] = torch.case("art", name, (3, 32, 32), 16 * n, batch)
+    measured = harness.rates(cases, rounds=4)
+    ours = measured[OURS][0]
     compiling = cold - INPUTS * (n + 2) / ours
-    print(f"ResNet-{depth}, {INPUTS} inputs")
-    harness.print_rates(measured | {"certify, with weight noise": (ours, compiling)})
-    goals = {
-        FORWARD: 0.95,
-        "PyTorch, fresh weights each vote": 2,
-        "PyTorch forward pass, no noise": 1,
-    }
+    print(f"{name}, {INPUTS} inputs")
+    harness.print_rates(measured | {OURS: (ours, compiling)})
+    goals = {TORCH: goal} | ({FORWARD: 0.95, PER_VOTE: 2} if "ResNet" in name else {})
     targets = [
-        (f"ResNet-{depth}: certify / {name}", ours / measured[name][0], ">=", goal)
-        for name, goal in goals.items()
-        if name in measured
+        (f"{name}: certify / {other}", ours / measured[other][0], ">=", wanted)
+        for other, wanted in goals.items()
+        if other in measured
     ]
-    return [*targets, (f"ResNet-{depth}: seconds to compile", compiling, "<=", 20)]
+    if NARROW in measured:
+        targets.append((f"{name}: bfloat16 / float32", measured[NARROW][0] / ours, ">=", 1.3))
+    return [*targets, (f"{name}: seconds to compile", compiling, "<=", 20)]
+
+
+def run() -> list[harness.Target]:
+    """Print every model's rates, and return the targets."""
+    if not has_bfloat16():
+        print("This CPU lacks avx512_bf16, so bfloat16 is not measured.\n")
+    return [
+        *measure("ResNet-20", sj.models.CifarResNet(20), 46, 1),
+        *measure("ResNet-110", sj.models.CifarResNet(110), 10, 1),
+        *measure("small CNN", SmallCnn(), 158, 0.9),
+    ]
 
 
 if __name__ == "__main__":
     harness.announce("certify_resnet")
-    harness.print_targets([*measure(20), *measure(110)])
+    harness.print_targets(run())

@@ -1,10 +1,17 @@
 """Timing and reporting for the benchmarks. Targets are ratios within one run."""
 
-import importlib.metadata
+import functools
 import importlib.util
+import json
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,18 +21,55 @@ from smoothjax.results import tables
 
 # A case does some work and returns how much: votes, or forward passes.
 Case = Callable[[], float]
+Target = tuple[str, float, str, float]  # what, measured, ">=" or "<=", wanted
+PRINTED: list[dict[str, float]] = []  # every table of rates so far
+
+
+class PyTorch:
+    """The baselines of `torch_models`, in a process of their own."""
+
+    def __init__(self, python: str) -> None:
+        command = [python, str(Path(__file__).with_name("torch_worker.py"))]
+        pipe = subprocess.PIPE
+        self._worker: Any = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+        found = json.loads(self._worker.stdout.readline())
+        self.version, self.has_art = found["version"], found["art"]
+
+    def case(self, kind: str, model: str, *arguments: Any) -> Case:
+        """The case `torch_models.<kind>(build(model), *arguments)`."""
+
+        def run() -> float:
+            print(json.dumps([kind, model, *arguments]), file=self._worker.stdin, flush=True)
+            return float(self._worker.stdout.readline())
+
+        return run
+
+
+@functools.cache
+def pytorch() -> PyTorch | None:
+    """PyTorch in the interpreter $TORCH_PYTHON, or else in this one if it is installed."""
+    python = os.environ.get("TORCH_PYTHON") or (
+        importlib.util.find_spec("torch") and sys.executable
+    )
+    return PyTorch(python) if python else None
 
 
 def announce(title: str) -> None:
     """Name the benchmark, the hardware and the libraries."""
-    names = [name for name in ("jax", "torch") if has(name)]
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in names)
+    torch = pytorch()
+    versions = f"jax {jax.__version__}, " + (f"torch {torch.version}" if torch else "no PyTorch")
     print(f"{title} on {devices.describe()} ({versions})\n", flush=True)
 
 
-def has(module: str) -> bool:
-    """Whether an optional baseline is installed."""
-    return importlib.util.find_spec(module) is not None
+def in_a_fresh_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The result, and the peak resident GB. Call it before this process takes an accelerator."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, function, *arguments).result()
+
+
+def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    result, unit = function(*arguments), 1 if sys.platform == "darwin" else 1024
+    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
 def timed(case: Case) -> tuple[float, float]:
@@ -72,14 +116,15 @@ def repeated(call: Callable[[], Any], work: float, times: int, threads: int = 1)
     return case
 
 
-def print_rates(measured: Mapping[str, tuple[float, float]]) -> None:
-    """The table of votes a second."""
+def print_rates(measured: Mapping[str, tuple[float, float]], unit: str = "votes/s") -> None:
+    """The table of rates."""
+    PRINTED.append({f"{name}, {unit}": rate for name, (rate, _) in measured.items()})
     rows = [[name, f"{rate:,.0f}", f"{cold:.1f}"] for name, (rate, cold) in measured.items()]
-    print(tables.render([["", "votes/s", "compile s"], *rows]), flush=True)
+    print(tables.render([["", unit, "compile s"], *rows]), flush=True)
 
 
-def print_targets(targets: list[tuple[str, float, str, float]]) -> None:
-    """Rows of (what, measured, ">=" or "<=", target)."""
+def print_targets(targets: list[Target]) -> None:
+    """Each target, and whether it is met."""
     rows = [
         [
             what,

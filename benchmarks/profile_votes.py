@@ -13,14 +13,14 @@ import jax
 import numpy as np
 
 import smoothjax as sj
+from smoothjax.backend import policy
 from smoothjax.results import tables
-from smoothjax.smoothing import kernels
-from smoothjax.smoothing.voter import Voter
+from smoothjax.sampling import counting
 
 # An operation belongs to the first kind of which it, or what is fused into it, contains a mark.
 KINDS = {
-    "convolutions": (" convolution(", "cudnn"),
-    "matrix products": (" dot(", "cublas"),
+    "convolutions": (" convolution(", "cudnn", "onednn$convolution"),
+    "matrix products": (" dot(", "cublas", "onednn$matmul"),
     "random numbers": (" xor(",),
     "reductions": (" reduce(", " reduce-window("),
     "elementwise passes": ("",),
@@ -28,7 +28,7 @@ KINDS = {
 
 
 def kind_of(operation: str, program: str) -> str | None:
-    line = re.search(rf"%{re.escape(operation)} = .*", program)
+    line = re.search(rf"%{re.escape(operation.partition('__')[0])} = .*", program)
     if not line or re.search(r" (while|call|conditional)\(", line[0]):
         return None  # Loops are the sum of their parts.
     called = re.search(r"calls=(%[\w.-]+)", line[0])
@@ -38,11 +38,13 @@ def kind_of(operation: str, program: str) -> str | None:
 
 def profile(model: Any, shape: tuple[int, ...], steps: int) -> dict[str, float]:
     x, key = np.random.default_rng(0).random(shape, np.float32), jax.random.key(0)
-    voter = Voter(model, jax.jit(model.init)(key, x[:1]), x, sigma=0.25, weight_sigma=0.01)
+    voter = sj.Smoothed(model, jax.jit(model.init)(key, x[:1]), 0.25, 0.01).ballot(x).voter
     layout = voter.layout(len(x), 100_000)
-    block = voter.prepared, key, x[: layout.inputs], np.arange(layout.inputs, dtype=np.int32)
+    block = voter.block(key, x[: layout.inputs], np.arange(layout.inputs, dtype=np.int32), layout)
     span = np.array([0, steps * layout.draws], np.int32)
-    compiled = kernels.compile_count(voter.kernel(layout), block)
+    compiled: Any = policy.current().compile(
+        counting.count, voter.model.forward.workload, span, block
+    )
     compiled(span, block).block_until_ready()
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, create_perfetto_trace=True):

@@ -1,5 +1,6 @@
 """PyTorch twins of our models, with the field's key names, and the baselines that use them."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -59,12 +60,30 @@ class ResNet(nn.Module):
         return head(x.mean((2, 3)))
 
 
-def mlp() -> Any:
-    """The paper's MLP."""
-    layers = [nn.Flatten()]
-    for inputs, outputs in ((784, 32), (32, 32), (32, 32), (32, 10)):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-    return nn.Sequential(*layers[:-1]).eval().to(DEVICE)
+def _dense(*widths: int) -> list[Any]:
+    pairs = itertools.pairwise(widths)
+    return [nn.Flatten(), *(part for pair in pairs for part in (nn.Linear(*pair), nn.ReLU(True)))][
+        :-1
+    ]
+
+
+def _pooled(size: int, padding: int, *channels: int) -> list[Any]:
+    return [
+        part
+        for inputs, outputs in itertools.pairwise(channels)
+        for part in (nn.Conv2d(inputs, outputs, size, 1, padding), nn.ReLU(True), nn.MaxPool2d(2))
+    ]
+
+
+def build(name: str) -> Any:
+    """The twin of "MLP", "LeNet", "small CNN" or "ResNet-<depth>", in evaluation mode."""
+    layers = {
+        "MLP": lambda: _dense(784, 32, 32, 32, 10),
+        "LeNet": lambda: _pooled(5, 0, 1, 20, 50) + _dense(800, 500, 10),
+        "small CNN": lambda: _pooled(3, 1, 3, 32, 64, 64) + _dense(1024, 64, 10),
+    }
+    model = nn.Sequential(*layers[name]()) if name in layers else ResNet(int(name.split("-")[1]))
+    return model.eval().to(DEVICE)
 
 
 def batched_literal(model: Any, batch: int, steps: int) -> Callable[[], float]:
@@ -120,14 +139,39 @@ def noiseless(model: Any, batch: int, times: int, channels_last: bool) -> Callab
     return case
 
 
+def training(model: Any, shape: list[int], steps: int, channels_last: bool) -> Callable[[], float]:
+    """SGD steps on noisy batches of this shape."""
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    model = model.train().to(memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, weight_decay=1e-4)
+    x = torch.rand(shape, device=DEVICE).contiguous(memory_format=layout)
+    y = torch.randint(10, shape[:1], device=DEVICE)
+
+    def case() -> float:
+        for _ in range(steps):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(x + 0.25 * torch.randn_like(x)), y)
+            loss.backward()
+            optimizer.step()
+        loss.item()
+        return steps * len(x)
+
+    return case
+
+
 def art(model: Any, shape: tuple[int, ...], n: int, batch: int) -> Callable[[], float]:
     """adversarial-robustness-toolbox's certifier, which has input noise only."""
     from art.estimators.certification.randomized_smoothing import PyTorchRandomizedSmoothing
 
     smoothed = PyTorchRandomizedSmoothing(
-        model, nn.CrossEntropyLoss(), shape, 10, sample_size=8, scale=0.25,
+        model,
+        nn.CrossEntropyLoss(),
+        tuple(shape),
+        10,
+        sample_size=8,
+        scale=0.25,
         device_type="gpu" if DEVICE == "cuda" else "cpu",
-    )  # fmt: skip
+    )
     x = np.random.default_rng(0).random((1, *shape), np.float32)
 
     def case() -> float:

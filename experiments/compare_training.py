@@ -13,8 +13,9 @@ import numpy as np
 from scipy import stats
 
 import smoothjax as sj
+from common import published, runner
 from smoothjax.results import metrics, plots
-from smoothjax.studies import experiment, published, setups
+from smoothjax.training import defaults
 
 SIGMA = 0.5
 OBJECTIVES = ("gaussian", "consistency", "smoothadv")
@@ -38,7 +39,7 @@ def splits(dataset: str, validate: bool, smoke: bool) -> tuple[sj.data.Split, sj
     return training.subset(slice(cut)), training.subset(slice(cut, None))
 
 
-def score(run: experiment.Experiment, objective: str, penalty: str, seed: int) -> list[float]:
+def score(run: runner.Experiment, objective: str, penalty: str, seed: int) -> list[float]:
     """Certified accuracy in % at the published radii, then the ACR."""
     dataset, (epochs, examples, n, _) = run.options.data or "mnist", SIZES[run.scale]
     folder = (
@@ -52,12 +53,21 @@ def score(run: experiment.Experiment, objective: str, penalty: str, seed: int) -
         recipe = recipe.replace(epochs=epochs or recipe.epochs, objective=objective)
         if penalty != "none":
             recipe = recipe.replace(penalty=penalty, penalty_weight=PENALTIES[penalty])
-        model = setups.new_model("mlp", dataset, training, SIGMA)
-        params = sj.train(setups.key_for("train", seed), model, training, recipe, out=folder).params
+        model = defaults.new_model("mlp", dataset, training, SIGMA)
+        params = sj.train(
+            defaults.key_for("train", seed), model, training, recipe, out=folder
+        ).params
         log = sj.certify_dataset(
-            setups.key_for("certify", seed), model, params, test, folder / "log.tsv", sigma=SIGMA,
-            weight_sigma=recipe.weight_sigma, n=n, indices=test.evenly_spaced(examples),
-        )  # fmt: skip
+            defaults.key_for("certify", seed),
+            model,
+            params,
+            test,
+            folder / "log.tsv",
+            sigma=SIGMA,
+            weight_sigma=recipe.weight_sigma,
+            n=n,
+            indices=test.evenly_spaced(examples),
+        )
         shares = metrics.certified_accuracy(log, published.RADII)
         return [*(100 * shares).tolist(), metrics.average_radius(log) or 0.0]
 
@@ -71,7 +81,7 @@ def interval(values: np.ndarray) -> Any:
     return stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
 
 
-def draw(run: experiment.Experiment, penalties: list[str], seeds: range) -> None:
+def draw(run: runner.Experiment, penalties: list[str], seeds: range) -> None:
     figure, axes = plots.panels(width=7)
     radii = (f"r={radius:g}" for radius in published.RADII)
     table: list[list[object]] = [["objective", "regularizer", *radii, "ACR", "ACR gain"]]
@@ -116,7 +126,7 @@ def draw(run: experiment.Experiment, penalties: list[str], seeds: range) -> None
     run.publish(figure, caption, numbers, table)
 
 
-def plan(run: experiment.Experiment) -> experiment.Steps:
+def plan(run: runner.Experiment) -> runner.Steps:
     seeds = range(SIZES[run.scale][-1])
     penalties = list(PENALTIES)[: 2 if run.scale == "smoke" else None]
     steps = {}
@@ -134,4 +144,4 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 if __name__ == "__main__":
-    experiment.main("compare_training", __doc__, "small", plan, add_options)
+    runner.main("compare_training", __doc__, "small", plan, add_options)

@@ -3,14 +3,15 @@
 import sys
 
 import smoothjax as sj
+from common import runner
 from smoothjax.results import plots
-from smoothjax.studies import experiment, setups
+from smoothjax.training import defaults
 
 SIGMA, WEIGHT_SIGMA = 0.25, "5%"
 SIZES = {"smoke": (2, 200, 1000), "small": (10, 2000, 100_000), "paper": (30, None, 100_000)}
 
 
-def demo(run: experiment.Experiment) -> None:
+def demo(run: runner.Experiment) -> None:
     dataset, (epochs, examples, n) = run.options.data or "fashion_mnist", SIZES[run.scale]
     try:
         training, test = (sj.data.load_dataset(dataset, split) for split in ("train", "test"))
@@ -18,16 +19,24 @@ def demo(run: experiment.Experiment) -> None:
         print(f"{error}\nUsing scikit-learn's digits instead.", file=sys.stderr)
         dataset, epochs = "digits", 10 * epochs
         training, test = (sj.data.load_dataset(dataset, split) for split in ("train", "test"))
-    model = setups.new_model("mlp", dataset, training, SIGMA)
+    model = defaults.new_model("mlp", dataset, training, SIGMA)
     recipe = sj.training.best_recipe(dataset, "mlp", SIGMA).replace(epochs=epochs)
     folder = run.folder(dataset) / "demo"
     params, _ = sj.train(
-        setups.key_for("train", 0), model, training, recipe, out=folder, progress=run.progress
+        defaults.key_for("train", 0), model, training, recipe, out=folder, progress=run.progress
     )
     log = sj.certify_dataset(
-        setups.key_for("certify", 0), model, params, test, folder / "log.tsv", sigma=SIGMA,
-        weight_sigma=WEIGHT_SIGMA, n=n, indices=test.evenly_spaced(examples), progress=run.progress,
-    )  # fmt: skip
+        defaults.key_for("certify", 0),
+        model,
+        params,
+        test,
+        folder / "log.tsv",
+        sigma=SIGMA,
+        weight_sigma=WEIGHT_SIGMA,
+        n=n,
+        indices=test.evenly_spaced(examples),
+        progress=run.progress,
+    )
     summary = sj.results.summarize(log, [0, 0.25, 0.5, 0.75])
     table: list[list[object]] = [["L2 radius", "certified accuracy"]]
     table += [
@@ -42,4 +51,4 @@ def demo(run: experiment.Experiment) -> None:
 
 
 if __name__ == "__main__":
-    experiment.main("demo", __doc__, "small", lambda run: {"train and certify": lambda: demo(run)})
+    runner.main("demo", __doc__, "small", lambda run: {"train and certify": lambda: demo(run)})

@@ -5,47 +5,47 @@ from typing import Any
 
 import numpy as np
 
+from common import runner
+from common.sweeps import Sweep, paper_mlps
 from smoothjax.bounds import spectral
 from smoothjax.results import plots
-from smoothjax.studies import experiment
-from smoothjax.studies.regularized import Family, paper_mlps
-from smoothjax.training.regularizers import cosine_matrix
+from smoothjax.training.penalties.correlation import cosine_matrix
 
 TITLES = {"whole_norm": "‖W‖₂, W = Wₙ⋯W₁", "norm_product": "∏ ‖Wᵢ‖₂"}
 COLUMNS = ("correlation_sum", "whole_norm", "norm_product", "accuracy", "tolerated_sigma")
 
 
-def measure(family: Family, weight: float, seed: int) -> dict[str, Any]:
+def measure(sweep: Sweep, weight: float, seed: int) -> dict[str, Any]:
     """The norms, cosines, clean test accuracy and tolerated noise of one trained model."""
 
     def compute() -> dict[str, Any]:
-        model, params = family.model(weight, seed, progress=False)
-        whole = np.linalg.multi_dot(list(spectral.kernels(params).values())).T
+        model, params = sweep.model(weight, seed, progress=False)
+        whole = np.linalg.multi_dot(
+            [np.float64(w).T for w in spectral.unit_matrices(params).values()]
+        ).T
         cosines = np.asarray(cosine_matrix(whole), np.float64)
-        logits = model.apply(params, family.test.inputs(slice(None)))
+        logits = model.apply(params, sweep.test.inputs(slice(None)))
         return {
             "correlation_sum": np.abs(cosines).sum(),
             "whole_norm": np.linalg.norm(whole, 2),
             "norm_product": np.prod([layer.spectral for layer in spectral.layer_norms(params)]),
-            "accuracy": np.mean(np.argmax(np.asarray(logits), -1) == family.test.labels),
-            "tolerated_sigma": family.tolerated_sigma(weight, seed),
+            "accuracy": np.mean(np.argmax(np.asarray(logits), -1) == sweep.test.labels),
+            "tolerated_sigma": sweep.tolerated_sigma(weight, seed),
             "cosines": cosines.round(3).tolist(),
         }
 
-    return family.experiment.remember(family.folder(weight, seed) / "fig2.json", compute)
+    return sweep.experiment.remember(sweep.folder(weight, seed) / "fig2.json", compute)
 
 
-def draw(
-    run: experiment.Experiment, families: list[Family], weights: list[float], seeds: range
-) -> None:
-    figure, axes = plots.panels(4, len(families), width=3.6, squeeze=False)
+def draw(run: runner.Experiment, sweeps: list[Sweep], weights: list[float], seeds: range) -> None:
+    figure, axes = plots.panels(4, len(sweeps), width=3.6, squeeze=False)
     table: list[list[object]] = [
         ["data", "alpha", *(f"{name} {part}" for name in COLUMNS for part in ("mean", "sd"))]
     ]
     numbers = []
-    for family, row in zip(families, axes, strict=True):
-        data = run.folder(family.dataset).name
-        runs = [[measure(family, weight, seed) for seed in seeds] for weight in weights]
+    for sweep, row in zip(sweeps, axes, strict=True):
+        data = run.folder(sweep.dataset).name
+        runs = [[measure(sweep, weight, seed) for seed in seeds] for weight in weights]
         values = {name: np.array([[r[name] for r in each] for each in runs]) for name in COLUMNS}
         for panel, (name, title) in zip(row, TITLES.items(), strict=False):
             panel.fill_between(weights, values[name].min(1), values[name].max(1), alpha=0.2)
@@ -64,29 +64,29 @@ def draw(
             spread = [(v.mean(), v.std(ddof=1) if len(v) > 1 else 0) for v in each.values()]
             table.append([data, weight, *(f"{number:.4g}" for pair in spread for number in pair)])
     caption = (
-        f"{families[0].recipe.epochs} epochs, {len(seeds)} seeds (dots; line: mean; band: range), "
+        f"{sweeps[0].recipe.epochs} epochs, {len(seeds)} seeds (dots; line: mean; band: range), "
         "cosines of seed 0"
     )
     run.publish(figure, caption, numbers, table)
 
 
-def plan(run: experiment.Experiment) -> experiment.Steps:
+def plan(run: runner.Experiment) -> runner.Steps:
     smoke = run.scale == "smoke"
     weights, seeds = ([0, 0.1], range(1)) if smoke else ([0, 0.1, 0.2, 0.3, 0.4, 0.5], range(3))
     datasets = [run.options.data] if run.options.data else ["mnist", "fashion_mnist"]
-    families = [paper_mlps(run, dataset) for dataset in datasets]
+    sweeps = [paper_mlps(run, dataset) for dataset in datasets]
     steps = {}
-    for family in families:
+    for sweep in sweeps:
         models = {
-            f"alpha {weight:g}, seed {seed}": functools.partial(measure, family, weight, seed)
+            f"alpha {weight:g}, seed {seed}": functools.partial(measure, sweep, weight, seed)
             for weight in weights
             for seed in seeds
         }
-        steps[f"train-{run.folder(family.dataset).name}"] = functools.partial(
+        steps[f"train-{run.folder(sweep.dataset).name}"] = functools.partial(
             run.in_parallel, models
         )
-    return steps | {"figure": functools.partial(draw, run, families, weights, seeds)}
+    return steps | {"figure": functools.partial(draw, run, sweeps, weights, seeds)}
 
 
 if __name__ == "__main__":
-    experiment.main("fig2_spectral", __doc__, "paper", plan)
+    runner.main("fig2_spectral", __doc__, "paper", plan)

@@ -10,17 +10,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+from common import runner
+from common.fig3 import Figure3
+from common.sweeps import Sweep
 from smoothjax import models
 from smoothjax.data import Expected, Split, load_dataset
-from smoothjax.studies import experiment
-from smoothjax.studies.fig3 import Figure3
-from smoothjax.studies.regularized import Family
 from smoothjax.training import paper_recipe
 
 DEFAULT_WEIGHTS = "timm/resnet50.a1_in1k"
 
 
-class FineTuned(Family):
+class FineTuned(Sweep):
     """Starts from imported weights."""
 
     @functools.cached_property
@@ -62,7 +62,7 @@ class FineTuned(Family):
         return self._imported
 
 
-def _source(run: experiment.Experiment) -> str:
+def _source(run: runner.Experiment) -> str:
     """ImageNet; or at smoke scale, a folder imagenet_sample beside the other data sets."""
     root = Path(os.environ.get("SMOOTHJAX_DATA_DIR", "."))
     absent = "IMAGENET_DIR" not in os.environ and not (root / "imagenet").is_dir()
@@ -71,20 +71,20 @@ def _source(run: experiment.Experiment) -> str:
     return "imagenet"
 
 
-def plan(run: experiment.Experiment) -> experiment.Steps:
+def plan(run: runner.Experiment) -> runner.Steps:
     data, recipe = run.options.data or _source(run), paper_recipe("imagenet")
     if run.scale == "paper":
-        family = FineTuned(run, data, "resnet50", recipe, sharpness={"examples": 2000, "draws": 50})
-        return Figure3(family, recipe.sigma, examples=1000, n=10_000).steps()
+        sweep = FineTuned(run, data, "resnet50", recipe, sharpness={"examples": 2000, "draws": 50})
+        return Figure3(sweep, recipe.sigma, examples=1000, n=10_000).steps()
     if run.scale == "small":
         search = {"examples": 32, "draws": 2, "resolution": 0.2}
-        family = FineTuned(
+        sweep = FineTuned(
             run, data, "resnet50", recipe.replace(epochs=1, batch_size=16), 256, search
         )
-        return Figure3(family, recipe.sigma, 16, n=64, n0=8, weights=(0.0, 0.1)).steps()
+        return Figure3(sweep, recipe.sigma, 16, n=64, n0=8, weights=(0.0, 0.1)).steps()
     search = {"examples": 4, "draws": 1, "resolution": 0.9}
-    family = FineTuned(run, data, "resnet50", recipe.replace(epochs=1, batch_size=4), 8, search)
-    return Figure3(family, recipe.sigma, 4, n=10, n0=2, weights=(0.0,), shares=(0.25,)).steps()
+    sweep = FineTuned(run, data, "resnet50", recipe.replace(epochs=1, batch_size=4), 8, search)
+    return Figure3(sweep, recipe.sigma, 4, n=10, n0=2, weights=(0.0,), shares=(0.25,)).steps()
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -95,4 +95,4 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 if __name__ == "__main__":
-    experiment.main("fig3_imagenet", __doc__, "small", plan, add_options)
+    runner.main("fig3_imagenet", __doc__, "small", plan, add_options)

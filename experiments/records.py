@@ -11,8 +11,9 @@ import jax
 import numpy as np
 
 import smoothjax as sj
+from common import published, runner
 from smoothjax.results import Log, metrics, plots
-from smoothjax.studies import experiment, published, setups
+from smoothjax.training import defaults
 
 SIGMA = 0.5
 # Share of the recipe's epochs, MLP images and votes, LeNet images and most votes, attacked images.
@@ -23,7 +24,7 @@ SIZES = {
 }
 
 
-def trained(run: experiment.Experiment, dataset: str, arch: str) -> tuple[Any, Any, Any]:
+def trained(run: runner.Experiment, dataset: str, arch: str) -> tuple[Any, Any, Any]:
     """The model, its weights and its weight noise."""
     split, recipe = (
         sj.data.load_dataset(dataset, "train"),
@@ -32,26 +33,37 @@ def trained(run: experiment.Experiment, dataset: str, arch: str) -> tuple[Any, A
     if run.scale == "smoke":
         split = split.subset(split.evenly_spaced(2048))
     recipe = recipe.replace(epochs=max(1, round(recipe.epochs * SIZES[run.scale][0])))
-    model, out = setups.new_model(arch, dataset, split, SIGMA), run.folder(dataset) / f"best-{arch}"
-    info = {"dataset": setups.dataset_name(dataset)}
-    params = sj.train(setups.key_for("train", 0), model, split, recipe, out=out, info=info).params
+    model, out = (
+        defaults.new_model(arch, dataset, split, SIGMA),
+        run.folder(dataset) / f"best-{arch}",
+    )
+    info = {"dataset": defaults.dataset_name(dataset)}
+    params = sj.train(defaults.key_for("train", 0), model, split, recipe, out=out, info=info).params
     return model, params, recipe.weight_sigma
 
 
-def certified(run: experiment.Experiment, dataset: str, arch: str) -> Log:
+def certified(run: runner.Experiment, dataset: str, arch: str) -> Log:
     """The MLP's full log. LeNet's votes cost far more, so it decides radius 1 alone."""
     model, params, level = trained(run, dataset, arch)
     examples, n = SIZES[run.scale][1:3] if arch == "mlp" else SIZES[run.scale][3:5]
     test = sj.data.load_dataset(dataset, "test")
     return sj.certify_dataset(
-        setups.key_for("certify", 0), model, params, test, run.folder(dataset) / f"best-{arch}.tsv",
-        sigma=SIGMA, weight_sigma=level, n=n, n0=100 if arch == "mlp" else 32,
-        radius=None if arch == "mlp" else 1.0, indices=test.evenly_spaced(examples),
+        defaults.key_for("certify", 0),
+        model,
+        params,
+        test,
+        run.folder(dataset) / f"best-{arch}.tsv",
+        sigma=SIGMA,
+        weight_sigma=level,
+        n=n,
+        n0=100 if arch == "mlp" else 32,
+        radius=None if arch == "mlp" else 1.0,
+        indices=test.evenly_spaced(examples),
         progress=run.progress,
-    )  # fmt: skip
+    )
 
 
-def attacked(run: experiment.Experiment, dataset: str) -> dict[str, Any]:
+def attacked(run: runner.Experiment, dataset: str) -> dict[str, Any]:
     """Attack the MLP at each image's certified radius, and search for where it first succeeds."""
 
     def compute() -> dict[str, Any]:
@@ -59,7 +71,7 @@ def attacked(run: experiment.Experiment, dataset: str) -> dict[str, Any]:
         rows = np.arange(count := min(SIZES[run.scale][5], len(log))) * len(log) // count
         x, y = sj.data.load_dataset(dataset, "test").inputs(log["idx"][rows]), log["label"][rows]
         noise = {"sigma": SIGMA, "weight_sigma": sj.relative_sigma(params, float(level[:-1]) / 100)}
-        keys = jax.random.split(setups.key_for("attack", 0), 3)
+        keys = jax.random.split(defaults.key_for("attack", 0), 3)
         radius, correct = log["radius"][rows], log["correct"][rows]
         edge = sj.attack(keys[0], model, params, x, y, radius, steps=40, **noise)
         answers = sj.predict(keys[1], model, params, edge, n=SIZES[run.scale][2], **noise)[correct]
@@ -78,7 +90,7 @@ def attacked(run: experiment.Experiment, dataset: str) -> dict[str, Any]:
     return run.remember(run.folder(dataset) / "best-mlp-attack.json", compute)
 
 
-def draw(run: experiment.Experiment, cases: list[tuple[str, str]]) -> None:
+def draw(run: runner.Experiment, cases: list[tuple[str, str]]) -> None:
     table: list[list[object]] = [
         ["data", "model", "images", *(f"r={r:g}" for r in published.RADII), "ACR"]
     ]
@@ -120,7 +132,7 @@ def draw(run: experiment.Experiment, cases: list[tuple[str, str]]) -> None:
     )
 
 
-def plan(run: experiment.Experiment) -> experiment.Steps:
+def plan(run: runner.Experiment) -> runner.Steps:
     cases = [("mnist", "mlp"), ("mnist", "lenet"), ("fashion_mnist", "lenet")]
     if run.options.data or run.scale == "smoke":
         cases = [(run.options.data or "mnist", "mlp")]
@@ -140,4 +152,4 @@ def plan(run: experiment.Experiment) -> experiment.Steps:
 
 
 if __name__ == "__main__":
-    experiment.main("records", __doc__, "small", plan)
+    runner.main("records", __doc__, "small", plan)

@@ -7,9 +7,9 @@ Gaussian data, whose number of rows is log-uniform so that weak and strong corre
 import numpy as np
 from scipy import stats
 
+from common import runner
 from smoothjax import bounds
 from smoothjax.results import plots
-from smoothjax.studies import experiment
 
 COUNTS = {"smoke": 300, "small": 10_000, "paper": 10_000}
 
@@ -26,7 +26,7 @@ def simulate(width: int, count: int) -> np.ndarray:
     return np.array(rows)
 
 
-def draw(run: experiment.Experiment) -> None:
+def draw(run: runner.Experiment) -> None:
     figure, axes = plots.panels(4, width=3.6)
     table: list[list[object]] = [["dimension", "term", "rank correlation with ||R||_F^2"]]
     numbers = {}
@@ -43,6 +43,4 @@ def draw(run: experiment.Experiment) -> None:
 
 
 if __name__ == "__main__":
-    experiment.main(
-        "s2o_fig3_simulation", __doc__, "paper", lambda run: {"figure": lambda: draw(run)}
-    )
+    runner.main("s2o_fig3_simulation", __doc__, "paper", lambda run: {"figure": lambda: draw(run)})

@@ -11,8 +11,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import smoothjax as sj
+from common import runner
 from smoothjax import bounds, training
-from smoothjax.studies import experiment, setups
+from smoothjax.training import defaults
 
 METHODS = {
     "plain": "plain",
@@ -25,7 +26,7 @@ STATISTICS = {"input_norm": "‖R′‖₂", "output_norm": "‖R″‖₂", "lo
 SIZES = {"smoke": (1, 200, 4, 2), "small": (3, None, 20, 20), "paper": (3, None, 50, None)}
 
 
-def setting(run: experiment.Experiment) -> tuple[str, str, dict[str, Any], training.Recipe]:
+def setting(run: runner.Experiment) -> tuple[str, str, dict[str, Any], training.Recipe]:
     """The data set, the architecture with its options, and the adversarial recipe."""
     if run.scale == "paper":
         return run.options.data or "cifar10", "preact_resnet18", {}, training.s2o_recipe()
@@ -41,7 +42,7 @@ def setting(run: experiment.Experiment) -> tuple[str, str, dict[str, Any], train
     return run.options.data or "fashion_mnist", "mlp", {"hidden": (128, 64)}, recipe
 
 
-def measure(run: experiment.Experiment, method: str, seed: int) -> dict[str, Any]:
+def measure(run: runner.Experiment, method: str, seed: int) -> dict[str, Any]:
     dataset, arch, fields, recipe = setting(run)
     folder, epsilon = (
         run.folder(dataset) / f"s2o-{method}-seed{seed}",
@@ -54,11 +55,11 @@ def measure(run: experiment.Experiment, method: str, seed: int) -> dict[str, Any
         split, test = (sj.data.load_dataset(dataset, name) for name in ("train", "test"))
         split = split.subset(split.evenly_spaced(2048)) if run.scale == "smoke" else split
         model, key = (
-            setups.new_model(arch, dataset, split, 0, **fields),
-            setups.key_for("attack", seed),
+            defaults.new_model(arch, dataset, split, 0, **fields),
+            defaults.key_for("attack", seed),
         )
         chosen = recipes["clean"] if method == "plain" else recipe.replace(s2o=method)
-        params = sj.train(setups.key_for("train", seed), model, split, chosen, out=folder).params
+        params = sj.train(defaults.key_for("train", seed), model, split, chosen, out=folder).params
         test = test.subset(test.evenly_spaced(examples))
         result: dict[str, Any] = training.attacked_accuracy(
             key, model, params, test, epsilon
@@ -77,9 +78,15 @@ def measure(run: experiment.Experiment, method: str, seed: int) -> dict[str, Any
             }
             if run.scale != "smoke" or kind == "clean":
                 drawn = training.sample_weights(
-                    key, model, params, split, recipes["clean"] if kind == "clean" else chosen,
-                    noise=0.003, samples=samples, steps=steps,
-                )  # fmt: skip
+                    key,
+                    model,
+                    params,
+                    split,
+                    recipes["clean"] if kind == "clean" else chosen,
+                    noise=0.003,
+                    samples=samples,
+                    steps=steps,
+                )
                 estimates["sampling"] = bounds.sampled_correlation(drawn["params"][layer]["kernel"])
             for estimator, found in estimates.items():
                 result[f"{estimator}, {kind}"] = {name: getattr(found, name) for name in STATISTICS}
@@ -91,7 +98,7 @@ def measure(run: experiment.Experiment, method: str, seed: int) -> dict[str, Any
     return run.remember(folder / "statistics.json", compute)
 
 
-def draw(run: experiment.Experiment, methods: list[str], seeds: range) -> None:
+def draw(run: runner.Experiment, methods: list[str], seeds: range) -> None:
     results = {method: [measure(run, method, seed) for seed in seeds] for method in methods}
     dataset, arch, _, recipe = setting(run)
     table: list[list[object]] = [
@@ -153,7 +160,7 @@ def draw(run: experiment.Experiment, methods: list[str], seeds: range) -> None:
     run.publish(figure, caption, numbers, table)
 
 
-def plan(run: experiment.Experiment) -> experiment.Steps:
+def plan(run: runner.Experiment) -> runner.Steps:
     seeds, methods = (
         range(SIZES[run.scale][0]),
         list(METHODS)[: 3 if run.scale == "smoke" else None],
@@ -169,4 +176,4 @@ def plan(run: experiment.Experiment) -> experiment.Steps:
 
 
 if __name__ == "__main__":
-    experiment.main("s2o_fig4_statistics", __doc__, "small", plan)
+    runner.main("s2o_fig4_statistics", __doc__, "small", plan)

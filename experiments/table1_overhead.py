@@ -12,20 +12,21 @@ from typing import Any
 import jax
 import numpy as np
 
+from common import estimates, runner
 from smoothjax import models
 from smoothjax.data import ArraySplit
 from smoothjax.results import plots
-from smoothjax.studies import estimates, experiment
 from smoothjax.training import Recipe
-from smoothjax.training.loop import initial_variables
+from smoothjax.training.feeding import Feeder
 from smoothjax.training.recipes import DEEP_PENALTY_INTERVAL
+from smoothjax.training.start import Start
 from smoothjax.training.step import Stepper
 
 PAPER = {"mlp": "0.5%", "cifar_resnet110": "3.3%", "resnet50": "2.1%"}
 SHAPES = {"mlp": (28, 28, 1), "resnet50": (224, 224, 3)}
 BATCHES = {
     "smoke": {"mlp": 256, "cifar_resnet8": 32},
-    "small": {"mlp": 256, "cifar_resnet8": 256, "cifar_resnet20": 256},
+    "small": {"mlp": 256, "cifar_resnet8": 256, "cifar_resnet20": 256, "cifar_resnet110": 256},
     "paper": {"mlp": 256, "cifar_resnet110": 256, "resnet50": 128},
 }
 
@@ -47,22 +48,20 @@ def measure(arch: str, batch: int) -> dict[str, float]:
     pixels = rng.integers(0, 256, (count, *SHAPES.get(arch, (32, 32, 3))), np.uint8)
     split = ArraySplit(pixels, rng.integers(0, classes, count), classes)
     model, key = models.build(arch, classes), jax.random.key(0)
-    params, recipe = initial_variables(key, model, split, None), Recipe(0.12, batch_size=batch)
+    start, recipe = Start.of(key, model, None, split), Recipe(0.12, batch_size=batch)
     regularized = recipe.replace(penalty_weight=0.1)
     if arch == "mlp":
-        plain, both = (
-            estimates.step_seconds(model, params, split, r, 1000) for r in (recipe, regularized)
-        )
+        plain, both = (estimates.step_seconds(start, r, 1000) for r in (recipe, regularized))
         return {"step": plain, "added": both - plain}
     # A few percent of a step is less than the noise between two runs, so it is timed by itself.
-    stepper = Stepper.of(model, params, split, regularized)
-    gradient = jax.jit(functools.partial(stepper.penalty_gradient, stepper.penalties[0]))
-    state = stepper.initial(params)
-    added = median_seconds(lambda: gradient(state, key)) / DEEP_PENALTY_INTERVAL
-    return {"step": estimates.step_seconds(model, params, split, recipe, 2), "added": added}
+    stepper = Stepper.of(start, regularized)
+    state, feeder = stepper.initial(start.classifier.variables), Feeder(stepper)
+    gradient = functools.partial(feeder.penalty_gradient, stepper.penalties[0], state, key)
+    added = median_seconds(gradient) / DEEP_PENALTY_INTERVAL
+    return {"step": estimates.step_seconds(start, recipe, 2), "added": added}
 
 
-def plan(run: experiment.Experiment) -> experiment.Steps:
+def plan(run: runner.Experiment) -> runner.Steps:
     def result(arch: str) -> dict[str, float]:
         compute = functools.partial(measure, arch, BATCHES[run.scale][arch])
         return run.remember(run.folder("timing") / f"{arch}.json", compute)
@@ -89,4 +88,4 @@ def plan(run: experiment.Experiment) -> experiment.Steps:
 
 
 if __name__ == "__main__":
-    experiment.main("table1_overhead", __doc__, "small", plan)
+    runner.main("table1_overhead", __doc__, "small", plan)

@@ -2,12 +2,26 @@
 
 import math
 import numbers
+import os
+import sys
+import warnings
 from collections.abc import Collection
 from typing import Any
+
+# Past these, input is far more likely a slip than a plan, and would only run out of memory.
+MAX_CLASSES, MAX_DEPTH, MAX_PARAMETERS, MAX_RADII, MAX_COPIES = 100_000, 1202, 10**9, 1000, 1024
 
 
 class SmoothjaxWarning(UserWarning):
     """The run goes on, but its result is probably not what was wanted."""
+
+
+def warn(message: str) -> None:
+    """Issue a `SmoothjaxWarning` that points at the caller of the library."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SmoothjaxWarning, stacklevel=level)
 
 
 def whole(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:
@@ -72,3 +86,23 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")
     return value
+
+
+def radii(values: Any) -> list[float]:
+    """A non-empty list of radii."""
+    if isinstance(values, str) or getattr(values, "ndim", 1) != 1 or not hasattr(values, "__len__"):
+        raise ValueError(f"radii must be a non-empty list, such as [0.25, 0.5]; got {values!r}.")
+    if not 0 < len(values) <= MAX_RADII:
+        raise ValueError(
+            f"radii must be a non-empty list of at most {MAX_RADII:,}; got {len(values):,}."
+        )
+    return [non_negative("radius", value) for value in values]
+
+
+def parameter_count(count: int) -> None:
+    """Refuse a model that is too large, before any of it is allocated."""
+    if count > MAX_PARAMETERS:
+        raise ValueError(
+            f"The model would have {count:,} parameters, past the limit of {MAX_PARAMETERS:,}. "
+            "Check its widths, the input size and the number of classes."
+        )

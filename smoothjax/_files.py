@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import msgspec
+
+from smoothjax import _schemas
 
 PathLike = str | os.PathLike[str]
 
@@ -56,21 +59,32 @@ def write_json(path: Path, value: Any) -> None:
         write_text(path, json.dumps(value, allow_nan=False) + "\n")
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+def read_versioned(path: Path, newest: int, schema: Any) -> dict[str, Any]:
     """One of our JSON files, unless it is damaged or from a later release."""
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
-        version = content["format_version"]
-        if not isinstance(version, int) or version < 1:
-            raise ValueError(f"format_version is {version!r}")
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise ValueError(f"{path} is corrupt, or not a smoothjax file ({error!r}).") from error
-    if version > newest:
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is corrupt, or not a smoothjax file ({error}).") from error
+    validate(content, _schemas.Versioned, path)
+    if (version := content["format_version"]) > newest:
         raise ValueError(
             f"{path} has format version {version}, newer than the {newest} that this smoothjax "
             "reads. Upgrade smoothjax."
         )
+    validate(content, schema, path)
     return content
+
+
+def validate(content: Any, schema: Any, path: Path) -> None:
+    """Refuse the contents of `path` unless they fit one of the `_schemas`."""
+    try:
+        msgspec.convert(content, schema)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{path} is corrupt, or not a smoothjax file ({error}).") from error
+
+
+# Advice that holds in Python, in a command that has the flag, and in a script that has not.
+OR_OVERWRITE = "or replace it: overwrite=True, or --overwrite on `smoothjax {command}`."
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:

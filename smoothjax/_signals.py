@@ -6,14 +6,19 @@ import threading
 from collections.abc import Callable, Iterator
 
 
+def how_to_resume(overwrite: bool) -> str:
+    """Advice for a run that stopped. One that was told to overwrite would start afresh."""
+    if overwrite:
+        return "to resume, run the command again without --overwrite (overwrite=True)"
+    return "run the same command again to resume"
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run after its progress was saved."""
 
-    def __init__(self, number: int) -> None:
-        super().__init__(
-            f"Stopped by {signal.Signals(number).name}. Progress is saved: run the same command "
-            "again to resume."
-        )
+    def __init__(self, number: int, overwrite: bool) -> None:
+        name = signal.Signals(number).name
+        super().__init__(f"Stopped by {name}. Progress is saved: {how_to_resume(overwrite)}.")
         self.number = number
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 import smoothjax as sj
-from smoothjax.studies import setups
+from smoothjax.backend import compiling
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -20,7 +20,7 @@ def isolated(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("SMOOTHJAX_OFFLINE", "1")
         patch.delenv("SMOOTHJAX_DEBUG", raising=False)
-        setups.use_compilation_cache()
+        compiling.use_disk_cache()
         yield
 
 

@@ -7,7 +7,7 @@ import shlex
 import pytest
 from support import ROOT, ok
 
-from smoothjax.smoothing import certify
+import smoothjax as sj
 
 pytestmark = pytest.mark.quick_compile
 
@@ -22,6 +22,7 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sj.training.OBJECTIVES, "smoothed_labels", None)  # A page registers it.
     names = {"__name__": "example"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
@@ -33,6 +34,10 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
             ok(*arguments)
 
 
-def test_docstring_examples():
-    failed, attempted = doctest.testmod(certify)
+@pytest.mark.parametrize(
+    "name", ["certify", "certify_radii", "Smoothed", "relative_sigma", "train"]
+)
+def test_docstring_examples(name):
+    (example,) = (t for t in doctest.DocTestFinder(recurse=False).find(getattr(sj, name), name))
+    failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted > failed == 0

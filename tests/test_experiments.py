@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 from smoothjax.data import mnist
-from smoothjax.smoothing.voter import Voter
+from smoothjax.sampling.voter import Voter
 from smoothjax.training.feeding import Feeder
 
 pytestmark = pytest.mark.quick_compile
@@ -33,11 +33,17 @@ def script(out, monkeypatch, capsys):
 @pytest.mark.parametrize(
     "name",
     [
-        "fig2_spectral", "fig3_mnist", "fig3_fashion",
+        "fig2_spectral",
+        "fig3_mnist",
+        "fig3_fashion",
         *(pytest.param(name, marks=COMPUTES) for name in ("fig3_cifar", "table1_overhead")),
-        "bounds_mnist", "compare_training", "records", "s2o_fig3_simulation", "s2o_fig4_statistics",
+        "bounds_mnist",
+        "compare_training",
+        "records",
+        "s2o_fig3_simulation",
+        "s2o_fig4_statistics",
     ],
-)  # fmt: skip
+)
 def test_a_script_writes_its_figure_and_redraws_without_working(name, script, out, monkeypatch):
     assert script(name, "--data", "digits").out.startswith(f"{name}: scale smoke\n")
     assert all((out / f"{name}_smoke.{kind}").stat().st_size for kind in ("png", "pdf", "csv"))
@@ -60,9 +66,9 @@ def test_paper_scale_estimates_its_time_first(script, tmp_path, monkeypatch):
     def stop(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("smoothjax.studies.regularized.train", stop)
+    monkeypatch.setattr("common.sweeps.train", stop)
     monkeypatch.setattr(
-        "smoothjax.studies.estimates.print", lambda text, **_: said.append(text), raising=False
+        "common.estimates.print", lambda text, **_: said.append(text), raising=False
     )
     said = []
     with pytest.raises(SystemExit):

@@ -31,7 +31,9 @@ def described(parameter):
     text, default = f"{parameter.kind.name} {parameter.name}", parameter.default
     if default is parameter.empty:
         return text
-    return text + (f"={default!r}" if type(default) in (int, float, str, tuple, type(None)) else "=?")
+    return text + (
+        f"={default!r}" if type(default) in (int, float, str, tuple, type(None)) else "=?"
+    )
 
 
 def test_every_public_name_takes_its_released_arguments():
@@ -115,7 +117,9 @@ def assert_ends_as_released(log, name):
 def test_an_unfinished_log_gets_the_released_votes(kind, sampler, digits, tmp_path):
     model, params, _ = sj.load_model(ROOT / "tests/fixtures/format1/model")
     options = {"certify_at": {"radius": 0.3}, "predict": {"predict": True}}.get(kind, {})
-    log = resume(f"{kind}-{sampler}", tmp_path, model, params, digits[1], sampler=sampler, **options)
+    log = resume(
+        f"{kind}-{sampler}", tmp_path, model, params, digits[1], sampler=sampler, **options
+    )
     assert_ends_as_released(log, f"{kind}-{sampler}")
 
 

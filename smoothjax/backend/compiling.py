@@ -1,12 +1,32 @@
-"""Compiling with XLA options that a given JAX may not know."""
+"""Compiling: XLA's options, the settings that we trace under, and the cache on disk."""
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 import jax
+import numpy as np
 
-Options = tuple[tuple[str, Any], ...]
+from smoothjax import _files
+
+# oneDNN's convolutions. The second option keeps XLA's other library from claiming them first.
+ONEDNN = {
+    "xla_cpu_experimental_onednn_custom_call": True,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+
+
+def standard_promotion(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """An entry point, run under NumPy's rules for types and ranks, whatever the caller has set."""
+
+    @functools.wraps(function)
+    def run(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            return function(*arguments, **options)
+
+    return run
 
 
 def compile_lowered(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> Any:
@@ -19,14 +39,30 @@ def compile_lowered(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> 
     return lowered.compile()
 
 
-def on_first_call(function: Callable[..., Any], options: Mapping[str, Any]) -> Callable[..., Any]:
-    """`function`, compiled with `options` for the shapes of its first call."""
-    programs = []
+@functools.cache
+def has_onednn() -> bool:
+    """Whether this JAX gives convolutions to oneDNN when asked. JAX 0.10 does not."""
+    shape = jax.ShapeDtypeStruct((16, 16, 16, 16), np.float32)
+    convolve = functools.partial(
+        jax.lax.conv_general_dilated,
+        window_strides=(1, 1),
+        padding="SAME",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
+    with jax.disable_jit(False):
+        return "onednn$" in compile_lowered(jax.jit(convolve).lower(shape, shape), ONEDNN).as_text()
 
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        if not programs:
-            programs.append(compile_lowered(jax.jit(function).lower(*arguments), options))
-        return programs[0](*arguments)
 
-    return call
+def use_disk_cache() -> None:
+    """Keep compiled programs between runs, unless JAX has been told where to do so already."""
+    if jax.config.jax_compilation_cache_dir is not None or jax.process_count() > 1:  # type: ignore[attr-defined]
+        return
+    import pooch
+
+    folder = Path(pooch.os_cache("smoothjax")) / "compiled"
+    try:
+        _files.require_writable(folder)
+    except OSError:
+        return  # The cache only saves time.
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)

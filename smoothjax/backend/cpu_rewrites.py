@@ -1,6 +1,7 @@
 """Operations rearranged for XLA's CPU backend. Each computes the same sums as the plain one."""
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from jax.extend import core
 from smoothjax.backend import jaxprs
 
 _CONVOLUTION = "conv_general_dilated"
+_POOLS = {"reduce_window_max": jax.lax.max, "reduce_window_sum": jax.lax.add}
 _NHWC = ("NHWC", "HWIO", "NHWC")
 # (NHWC images, HWIO kernel, padding, precision) -> the stride-1 convolution, or None to decline
 Form = Callable[[jax.Array, jax.Array, Any, Any], jax.Array | None]
@@ -27,6 +29,49 @@ def materialized(x: jax.Array) -> jax.Array:
     return jax.lax.cond(
         jax.lax.optimization_barrier(jnp.bool_(True)), lambda x: x, jnp.zeros_like, x
     )
+
+
+def generated_once(generate: Callable[[], jax.Array]) -> jax.Array:
+    """Random numbers, kept from being generated again in every operation that reads them.
+
+    XLA cannot fuse through a loop whose trip count it does not know.
+    """
+    like, once = jax.eval_shape(generate), jax.lax.optimization_barrier(jnp.int32(1))
+    return jax.lax.fori_loop(0, once, lambda *_: generate(), jnp.zeros(like.shape, like.dtype))
+
+
+def _side_by_side(kernel: jax.Array, count: int) -> jax.Array:
+    """One wider HWIO kernel whose output channels are those of `count` neighbouring pixels."""
+    shifted = [jnp.pad(kernel, ((0, 0), (j, count - 1 - j), (0, 0), (0, 0))) for j in range(count)]
+    return jnp.concatenate(shifted, 3)
+
+
+def banded_product(x: jax.Array, kernel: jax.Array, padding: Any, precision: Any) -> Any:
+    """A wide kernel on small images, as strips of image rows times one banded matrix.
+
+    It multiplies many zeros, yet it beats XLA's own convolution, in the gradient most of all.
+    """
+    (tall, wide), count = kernel.shape[:2], len(x)
+    if wide < 5 or count < 8 or np.any(padding) or x.shape[2] > (32 if x.shape[3] < 4 else 16):
+        return None
+    rows, columns = x.shape[1] - tall + 1, x.shape[2] - wide + 1
+    if min(rows, columns) < 1:
+        return None
+    strips = jnp.concatenate([x[:, i : i + rows].reshape(count * rows, -1) for i in range(tall)], 1)
+    band = _side_by_side(kernel, columns).reshape(strips.shape[1], -1)
+    return jnp.matmul(strips, band, precision=precision).reshape(count, rows, columns, -1)
+
+
+def several_pixels(x: jax.Array, kernel: jax.Array, padding: Any, precision: Any) -> Any:
+    """A convolution to few channels, several pixels at a time, so that no SIMD lane is idle."""
+    width = x.shape[2] + sum(padding[1]) - kernel.shape[1] + 1
+    if kernel.shape[3] > 16 or kernel.shape[1] < 3 or width < 4 or width % 4:
+        return None
+    count = 4 if kernel.shape[2] < 8 else 2
+    y = jax.lax.conv_general_dilated(
+        x, _side_by_side(kernel, count), (1, count), padding, None, None, _NHWC, precision=precision
+    )
+    return y.reshape(*y.shape[:2], width, kernel.shape[3])
 
 
 def _convolve(equation: core.JaxprEqn, x: Any, kernel: Any, forms: Sequence[Form]) -> Any:
@@ -58,11 +103,34 @@ def sum_over_pixels(x: jax.Array, axes: Sequence[int]) -> jax.Array | None:
     return columns.reshape(x.shape[2:]).sum(0)
 
 
-def rewriter(forms: Sequence[Form], store_shortcuts: bool = False) -> jaxprs.Rewriter:
-    """Rewrites convolutions by `forms`, and sums over pixels.
+def pool_by_slices(equation: core.JaxprEqn, x: jax.Array) -> jax.Array | None:
+    """Small pooling windows that do not overlap. XLA's own, and its gradient, are far slower."""
+    options = equation.params
+    window, steps = options["window_dimensions"], options["window_strides"]
+    plain = {*options["base_dilation"], *options["window_dilation"]} == {1}
+    sizes = [size // step for size, step in zip(x.shape, window, strict=True)]
+    if window != steps or math.prod(window) > 9 or np.any(options["padding"]) or not plain:
+        return None
+    if not all(sizes):
+        return None
+    parts = [
+        jax.lax.slice(
+            x,
+            start,
+            [i + (n - 1) * s + 1 for i, n, s in zip(start, sizes, steps, strict=True)],
+            steps,
+        )
+        for start in np.ndindex(*window)
+    ]
+    return functools.reduce(_POOLS[equation.primitive.name], parts)
 
-    With `store_shortcuts`, an array that both a convolution and a sum read is stored. XLA would
-    otherwise add up a residual stage's whole chain of shortcuts again in every block.
+
+def rewriter(forms: Sequence[Form], final: bool) -> jaxprs.Rewriter:
+    """Rewrites convolutions by `forms`, and pooling.
+
+    A `final` function will not be differentiated. In it, sums over pixels are rewritten too, and
+    an array that both a convolution and a sum read is stored: XLA would otherwise add up a
+    residual stage's whole chain of shortcuts again in every block.
     """
 
     def for_jaxpr(jaxpr: core.Jaxpr) -> Any:
@@ -77,14 +145,16 @@ def rewriter(forms: Sequence[Form], store_shortcuts: bool = False) -> jaxprs.Rew
                 return jaxprs.evaluate(equation.params["jaxpr"], operands, for_jaxpr)
             if name == _CONVOLUTION:
                 result = _convolve(equation, operands[0], operands[1], forms)
-            elif name == "reduce_sum":
+            elif name in _POOLS:
+                result = pool_by_slices(equation, jnp.asarray(operands[0]))
+            elif name == "reduce_sum" and final:
                 result = sum_over_pixels(jnp.asarray(operands[0]), equation.params["axes"])
             return jaxprs.bind(equation, operands) if result is None else [result]
 
         def rewrite(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
             return [
                 materialized(result)
-                if store_shortcuts and readers[id(atom)] >= {_CONVOLUTION, "add"}
+                if final and readers[id(atom)] >= {_CONVOLUTION, "add"}
                 else result
                 for atom, result in zip(equation.outvars, replace(equation, operands), strict=True)
             ]
@@ -92,3 +162,26 @@ def rewriter(forms: Sequence[Form], store_shortcuts: bool = False) -> jaxprs.Rew
         return rewrite
 
     return for_jaxpr
+
+
+def householder_qr(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The reduced QR factors of a tall matrix, with LAPACK's signs.
+
+    LAPACK would wake the BLAS threads, which then spin for a tenth of a second on every core.
+    """
+    rows, width = jnp.arange(len(matrix)), matrix.shape[1]
+
+    def reflect(v: jax.Array, a: jax.Array) -> jax.Array:
+        return a - 2 * jnp.outer(v, jnp.matmul(v, a, precision="highest"))
+
+    def reduce_column(a: jax.Array, j: jax.Array) -> tuple[jax.Array, jax.Array]:
+        column = jnp.where(rows >= j, a[:, j], 0)
+        column /= jnp.maximum(jnp.abs(column).max(), jnp.finfo(a.dtype).tiny)  # No underflow.
+        v = column.at[j].add(jnp.copysign(jnp.linalg.norm(column), column[j]))
+        v = jnp.where(((rows > j) & (column != 0)).any(), v / jnp.linalg.norm(v), 0)
+        return reflect(v, a), v
+
+    triangle, mirrors = jax.lax.scan(reduce_column, matrix, jnp.arange(width))
+    start = jnp.eye(len(matrix), width, dtype=matrix.dtype)
+    basis, _ = jax.lax.scan(lambda q, v: (reflect(v, q), None), start, mirrors, reverse=True)
+    return basis, jnp.triu(triangle[:width])

@@ -1,14 +1,15 @@
 """Everything that knows about devices and hosts, and the one place that calls pmap."""
 
 import functools
+import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
-
-from smoothjax import _trees
+from jax.interpreters import mlir
 
 _AXIS = "devices"
 
@@ -21,6 +22,8 @@ def initialize(coordinator: str, num_processes: int, process_id: int) -> None:
     if not 0 <= process_id < num_processes:
         raise ValueError(f"process_id must be in 0..{num_processes - 1}, got {process_id}.")
     loopback = coordinator.startswith(("127.", "localhost:", "[::1]:"))
+    # That service would swallow SIGTERM, and wait for a checkpoint manager that we do not run.
+    jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator,
         num_processes,
@@ -45,19 +48,22 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def loops_are_fast(weights: Any) -> bool:
-    """Whether gradients of this model may sit inside a compiled loop or branch.
-
-    There, XLA's CPU backend runs the gradients of convolutions about 30 times slower.
-    """
-    return not (on_cpu() and _trees.has_convolutions(weights))
-
-
 def cpu_cores() -> int:
     """The cores that this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def on_cores(function: Callable[[Any], Any], jobs: Iterable[Any]) -> list[Any]:
+    """`map`, one call a core. XLA keeps small operations on one core, and releases the GIL."""
+    jobs = list(jobs)
+    if len(jobs) == 1:
+        return [function(jobs[0])]
+    return list(_threads(cpu_cores()).map(function, jobs))
+
+
+_threads = functools.cache(ThreadPoolExecutor)
 
 
 def memory_bytes() -> int:
@@ -79,13 +85,34 @@ def local_ranks() -> range:
     return range(jax.process_index() * count, (jax.process_index() + 1) * count)
 
 
+def _of_all_hosts(value: np.ndarray) -> np.ndarray:
+    from jax.experimental import multihost_utils
+
+    return np.asarray(multihost_utils.process_allgather(value))
+
+
 def agree(value: float) -> float:
     """The largest `value` of any process, so that all take the same branch. Also a barrier."""
     if jax.process_count() == 1:
         return value
-    from jax.experimental import multihost_utils
+    return float(
+        _of_all_hosts(np.array([value], np.float64).view(np.uint32)).view(np.float64).max()
+    )
 
-    return float(np.max(multihost_utils.process_allgather(np.float32(value))))
+
+def require_same(settings: Callable[[], Mapping[str, object]]) -> None:
+    """Refuse to go on if the hosts differ in any of `settings()`, which one host never calls."""
+    if jax.process_count() == 1:
+        return
+    named = settings()
+    digests = b"".join(hashlib.sha256(repr(value).encode()).digest() for value in named.values())
+    everyone = _of_all_hosts(np.frombuffer(digests, np.uint32).reshape(len(named), -1))
+    differs = (everyone != everyone[:1]).any((0, 2))
+    if names := [name for name, bad in zip(named, differs, strict=True) if bad]:
+        raise ValueError(
+            f"The hosts differ in: {', '.join(names)}. Their results cannot be added up. Start "
+            "every process with the same command and files."
+        )
 
 
 def total(tree: Any) -> Any:
@@ -108,6 +135,7 @@ def parallel(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     The result must be the same on every device (see `total`); one copy is returned.
     """
     if jax.device_count() > 1:
+        _mend_philox()
         return jax.pmap(function, _AXIS, in_axes=(0, None), out_axes=None)
 
     @functools.wraps(function)
@@ -115,3 +143,21 @@ def parallel(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         return function(jax.tree.map(lambda leaf: leaf[0], own), common)
 
     return jax.jit(alone)
+
+
+@functools.cache
+def _mend_philox() -> None:
+    """JAX 0.10 cannot compile `mulhi`, and so Philox keys, under pmap. Spell it out, exactly."""
+    if jax.__version_info__ >= (0, 11):
+        return
+
+    def high_word(x: jax.Array, y: jax.Array) -> jax.Array:
+        half = 4 * x.dtype.itemsize
+        mask = x.dtype.type(2**half - 1)
+        # With arithmetic shifts, the same schoolbook product holds for signed words.
+        (x1, x0), (y1, y0) = (x >> half, x & mask), (y >> half, y & mask)
+        low = jax.lax.shift_right_logical(x0 * y0, x.dtype.type(half))
+        middle = x1 * y0 + low
+        return x1 * y1 + (middle >> half) + (((middle & mask) + x0 * y1) >> half)
+
+    mlir.register_lowering(jax.lax.mulhi_p, mlir.lower_fun(high_word, multiple_results=False))

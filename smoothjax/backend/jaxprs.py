@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 
 # (the jaxpr) -> ((an equation, its operands) -> its results, or None to leave it as it is)
@@ -52,3 +53,39 @@ def contains(jaxpr: core.Jaxpr, primitive: str) -> bool:
         or any(contains(inner, primitive) for inner in core.jaxprs_in_params(equation.params))
         for equation in jaxpr.eqns
     )
+
+
+def constants(closed: core.ClosedJaxpr) -> list[Any]:
+    """Every array that the program holds, at any depth."""
+    found = list(getattr(closed, "consts", ()))
+    for equation in getattr(closed, "jaxpr", closed).eqns:
+        literals = (atom.val for atom in equation.invars if isinstance(atom, core.Literal))
+        found += [value for value in literals if np.ndim(value)]
+        for value in equation.params.values():
+            for inner in value if isinstance(value, tuple) else (value,):
+                if isinstance(inner, core.Jaxpr | core.ClosedJaxpr):
+                    found += constants(inner)
+    return found
+
+
+def with_own_constants(function: Callable[..., Any], shapes: Any) -> Callable[..., Any]:
+    """`function` of arguments with these shapes, traced now, with copies of its NumPy constants.
+
+    A trace refers to them, so a later write to one would reach programs that JAX has cached.
+    """
+    closed, results = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*shapes)
+    arrays = (value for value in constants(closed) if not isinstance(value, jax.Array))
+    copies = {id(value): np.array(value) for value in arrays}
+
+    def copied(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        operands = [copies.get(id(operand), operand) for operand in operands]
+        if equation.primitive.name == "jit" and constants(equation.params["jaxpr"]):
+            return evaluate(equation.params["jaxpr"], operands, lambda _: copied)
+        return bind(equation, operands)
+
+    def run(*arguments: Any) -> Any:
+        values = evaluate(closed, jax.tree.leaves(arguments), lambda _: copied)
+        values = [jax.numpy.asarray(copies.get(id(value), value)) for value in values]
+        return jax.tree.unflatten(jax.tree.structure(results), values)
+
+    return run

@@ -1,74 +1,177 @@
-"""How work is cut up and compiled: one policy for the CPU and one for accelerators.
+"""How work is cut up and compiled: one policy for accelerators, and the CPU's departures from it.
 
 A policy steers speed and memory. It never changes the distribution of a vote.
 """
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
 
 from smoothjax.backend import compiling, cpu_rewrites, devices, jaxprs
 
-# oneDNN's convolutions. The second option keeps XLA's other library from claiming them first.
-ONEDNN = {
-    "xla_cpu_experimental_onednn_custom_call": True,
-    "xla_cpu_experimental_ynn_fusion_type": "",
-}
+Function = Callable[..., Any]
+
+
+class Workload(NamedTuple):
+    """What a policy knows about a model."""
+
+    input_size: int
+    convolutional: bool
+
+
+class Layout(NamedTuple):
+    """The shape of one sampling step."""
+
+    inputs: int  # a block of this many inputs
+    draws: int  # each gets this many votes
+
+
+def even_block(count: int, limit: int) -> int:
+    """The block size up to `limit` that covers `count` with the least padding."""
+    return -(-count // -(-count // limit))
 
 
 @dataclasses.dataclass(frozen=True)
-class Accelerator:
-    """Large steps, compiled as they are written."""
+class Policy:
+    """For accelerators: large steps, compiled as they are written.
 
-    def compiler_options(self, convolutional: bool) -> dict[str, Any]:
-        """XLA's options for a program that runs such a model."""
-        return {}
+    Attributes:
+        memory: The bytes that one device can hold.
+    """
 
-    def loops_are_fast(self, convolutional: bool) -> bool:
-        """Whether such a model's gradients may sit inside a compiled loop or branch."""
-        return True
+    memory: int
+    loops_over_inputs = False  # whether the dense sampler takes one input at a time
 
-    def training_piece(self, input_size: int, convolutional: bool) -> int | None:
+    def workers(self, threads: int) -> int:
+        """Into how many concurrent calls to cut work that could keep `threads` cores busy."""
+        return devices.count()
+
+    def rows(self, work: Workload) -> int:
+        """Forward evaluations a step: enough to fill the hardware, few enough to fit in it."""
+        # A convolutional network's activations are some tens of times its input.
+        per_row = 4 * work.input_size * (128 if work.convolutional else 16)
+        return max(1, min(2**14, self.memory // (4 * per_row)))
+
+    def draws(self, work: Workload, noisy_weights: int, shared: bool = True) -> int:
+        """The most draws to make at once. Unless `shared`, each serves one input."""
+        return max(1, self.memory // 64 // max(1, noisy_weights))
+
+    def tile(self, work: Workload) -> int | None:
+        """How many inputs of a block to pass through the model at a time, or None for all."""
+        return None
+
+    def dense_layout(self, work: Workload, width: int, wanted: Layout, rows: int | None) -> Layout:
+        """The dense sampler's step for all the inputs and draws `wanted`, and layers this wide."""
+        rows = rows or min(2**22, self.memory // (128 * width))
+        block = even_block(wanted.inputs, max(1, min(1024, rows // 256)))
+        return Layout(block, min(wanted.draws, max(1, rows // block)))
+
+    def qr(self, matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The reduced QR factors by Householder's method, orthonormal whatever the rank."""
+        basis, triangle = jnp.linalg.qr(matrix)
+        return basis, triangle
+
+    def training_piece(self, work: Workload) -> int | None:
         """The most examples for one gradient call, or None for no limit."""
         return None
 
-    def tuned_gradient(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A function that holds a model's backward pass, rearranged for this hardware."""
+    def loops_are_fast(self, work: Workload) -> bool:
+        """Whether the model's gradients may sit inside a compiled loop or branch."""
+        return True
+
+    def tuned(self, function: Function, work: Workload, differentiated: bool = False) -> Function:
+        """A forward pass, rearranged for this hardware."""
         return function
 
-    def compile_gradient(self, function: Callable[..., Any], convolutional: bool) -> Any:
-        """Such a function, tuned and compiled for one device and the shapes of its first call."""
-        tuned = self.tuned_gradient(function) if convolutional else function
-        return compiling.on_first_call(tuned, self.compiler_options(convolutional))
+    def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
+        """`function` on one device, for arguments like these. JAX keeps the program."""
+        return jax.jit(function).lower(*arguments).compile()
+
+    def compile_gradient(self, function: Function, work: Workload, *arguments: Any) -> Function:
+        """`compile`, for a function that holds a backward pass."""
+        return self.compile(function, work, *arguments)
 
 
 @dataclasses.dataclass(frozen=True)
-class Cpu(Accelerator):
+class CpuPolicy(Policy):
     """Steps that stay in a core's cache, one call a core."""
 
-    def compiler_options(self, convolutional: bool) -> dict[str, Any]:
-        return ONEDNN if convolutional else {}
+    loops_over_inputs = True
 
-    def loops_are_fast(self, convolutional: bool) -> bool:
-        return not convolutional  # There, XLA runs their gradients about 30 times slower.
+    def workers(self, threads: int) -> int:
+        return devices.count() if devices.count() > 1 else min(devices.cpu_cores(), threads)
 
-    def training_piece(self, input_size: int, convolutional: bool) -> int | None:
-        if not convolutional:
-            return None
-        return max(16, 2**16 >> (input_size - 1).bit_length())
+    def rows(self, work: Workload) -> int:
+        return max(16, min(1024, (2**18 if work.convolutional else 2**19) // work.input_size))
 
-    def tuned_gradient(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jaxprs.rewritten(function, cpu_rewrites.rewriter([], store_shortcuts=True))
+    def draws(self, work: Workload, noisy_weights: int, shared: bool = True) -> int:
+        if work.convolutional and noisy_weights:
+            return 1  # vmap over kernels gives grouped convolutions, which are slower.
+        if not shared:  # Each vote has its own weights, and they should stay in cache.
+            return max(1, 2**17 // (noisy_weights + work.input_size))
+        return max(1, 2**21 // max(1, noisy_weights))
+
+    def tile(self, work: Workload) -> int | None:
+        return self.training_piece(work)
+
+    def dense_layout(self, work: Workload, width: int, wanted: Layout, rows: int | None) -> Layout:
+        # One input at a time, and as many draws as keep its activations in the core's cache.
+        draws = min(rows or max(128, 2**14 // width), -(-wanted.draws // 128) * 128)
+        block = min(1024 if wanted.inputs > 16 else 16, max(1, 2**22 // work.input_size))
+        return Layout(block, draws)
+
+    def qr(self, matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+        small = matrix.size * matrix.shape[1] <= 2**24
+        return cpu_rewrites.householder_qr(matrix) if small else super().qr(matrix)
+
+    def training_piece(self, work: Workload) -> int | None:
+        return max(16, 2**16 >> (work.input_size - 1).bit_length()) if work.convolutional else None
+
+    def loops_are_fast(self, work: Workload) -> bool:
+        return not work.convolutional  # There, XLA runs their gradients about 30 times slower.
+
+    def tuned(self, function: Function, work: Workload, differentiated: bool = False) -> Function:
+        if not work.convolutional:
+            return function
+        forms = [cpu_rewrites.banded_product]
+        # oneDNN needs no help with few channels, and a strided convolution's gradient is slow.
+        if not differentiated and not (devices.count() == 1 and compiling.has_onednn()):
+            forms.append(cpu_rewrites.several_pixels)
+        return jaxprs.rewritten(function, cpu_rewrites.rewriter(forms, not differentiated))
+
+    def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
+        options = compiling.ONEDNN if work.convolutional and compiling.has_onednn() else {}
+        return compiling.compile_lowered(jax.jit(function).lower(*arguments), options)
+
+    def compile_gradient(self, function: Function, work: Workload, *arguments: Any) -> Function:
+        tuned = _tuned_gradient(function) if work.convolutional else function
+        return self.compile(tuned, work, *arguments)
 
 
-Policy = Accelerator
+@functools.lru_cache(maxsize=8)  # JAX keeps a program only as long as its function lives.
+def _tuned_gradient(function: Function) -> Function:
+    return jaxprs.rewritten(function, cpu_rewrites.rewriter([], final=True))
+
+
 _chosen: list[Policy] = []
 
 
 def current() -> Policy:
-    """The policy for JAX's default devices."""
-    return _chosen[-1] if _chosen else Cpu() if devices.on_cpu() else Accelerator()
+    """The policy for this host's default devices."""
+    if _chosen:
+        return _chosen[-1]
+    return (CpuPolicy if devices.on_cpu() else Policy)(devices.memory_bytes())
+
+
+def agreed() -> Policy:
+    """`current`, within the least memory of any host, so that all lay out their work alike."""
+    policy = current()
+    return dataclasses.replace(policy, memory=int(-devices.agree(-policy.memory)))
 
 
 @contextlib.contextmanager

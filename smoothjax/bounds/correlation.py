@@ -14,7 +14,13 @@ import numpy as np
 import optax
 
 from smoothjax import _checks
-from smoothjax.smoothing import inputs
+from smoothjax._types import (
+    Inputs,
+    Key,
+    Params,
+)
+from smoothjax.backend.compiling import standard_promotion
+from smoothjax.sampling import inputs
 
 DAMPING = 0.01  # of the mean diagonal entry
 
@@ -64,6 +70,7 @@ def log_det_lower_bound(matrix: Any) -> float:
     return float(k * np.log(low) + (size - k) * np.log(high))
 
 
+@standard_promotion
 def sampled_correlation(kernels: Any, shrinkage: float | None = None) -> WeightCorrelation:
     """Estimate from samples of one Flax kernel, stacked as (samples, ..., outputs).
 
@@ -107,11 +114,12 @@ def inverse_correlation(moment: Any, damping: float = DAMPING) -> jax.Array:
     return scale[:, None] * inverse * scale[None]
 
 
+@standard_promotion
 def laplace_correlation(
-    key: jax.Array,
+    key: Key,
     model: nn.Module,
-    params: Any,
-    x: Any,
+    params: Params,
+    x: Inputs,
     layers: Sequence[str] | None = None,
     damping: float = DAMPING,
     batch_size: int = 256,
@@ -147,7 +155,7 @@ def laplace_correlation(
 
     @jax.jit
     def moments(
-        params: Any, key: jax.Array, x: jax.Array
+        params: Params, key: jax.Array, x: jax.Array
     ) -> dict[str, tuple[jax.Array, jax.Array]]:
         logits, seen = run(params, {}, x)
         labels = jax.nn.one_hot(jax.random.categorical(key, logits), logits.shape[-1])

@@ -3,26 +3,34 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from smoothjax import _checks
 from smoothjax._progress import progress_bar
-from smoothjax.bounds.results import Bound, as_radii
+from smoothjax._types import (
+    Data,
+    Key,
+    Model,
+    Params,
+    WeightSigma,
+)
+from smoothjax.bounds.bound import Bound
+from smoothjax.certification.smoothed import Smoothed
 from smoothjax.data.splits import as_split
-from smoothjax.smoothing import confidence, inputs
-from smoothjax.smoothing.certify import certify
+from smoothjax.results import confidence
+from smoothjax.sampling import inputs
+from smoothjax.sampling.voter import Sampling
 
 
 def held_out_bound(
-    key: jax.Array,
-    model: Any,
-    params: Any,
-    data: Any,
+    key: Key,
+    model: Model,
+    params: Params,
+    data: Data,
     radii: Sequence[float],
     *,
     sigma: float,
-    weight_sigma: Any,
+    weight_sigma: WeightSigma,
     n: int = 10_000,
     delta: float = 0.04,
     alpha: float = 0.01,
@@ -33,17 +41,21 @@ def held_out_bound(
 
     Each of the m inputs is certified at alpha / m, so all certificates hold at once, however
     they are correlated. The bounds for all `radii` hold together, except with probability
-    `delta + alpha`. `options` go to `certify`.
+    `delta + alpha`. `options` go to `certify`. Data that a loaded model was trained on is refused.
     """
-    split, radii = as_split(data), as_radii(radii)
+    split, radii = as_split(data), _checks.radii(radii)
     delta, alpha = _checks.probability("delta", delta), _checks.probability("alpha", alpha)
-    m = len(split)
+    sampling = {name: options.pop(name) for name in Sampling._fields if name in options}
+    g, m = Smoothed(model, params, sigma, weight_sigma, **sampling), len(split)
+    if g.was_trained_on(split):
+        raise ValueError(
+            "The model was trained on this data, so it is not held out and no bound would hold. "
+            "Give data that training never saw."
+        )
     reached: list[float] = []
     with progress_bar("held-out bound", m, progress) as advance:
         for x in split.blocks(np.arange(m)):
-            result = certify(
-                key, model, params, x, sigma, weight_sigma, n=n, alpha=alpha / m, **options
-            )
+            result = g.certify(key, x, n=n, alpha=alpha / m, **options)
             labels = split.labels[len(reached) : len(reached) + len(x)]
             inputs.as_labels(labels, len(x), result.counts.shape[1])
             reached += np.where(result.prediction == labels, result.radius, -1).tolist()

@@ -14,15 +14,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
-from smoothjax import _checks, _trees
+from smoothjax import _checks, _trees, adapters
 from smoothjax._progress import progress_bar
-from smoothjax.bounds.results import Bound, as_radii
+from smoothjax._types import (
+    Data,
+    Key,
+    Model,
+    Params,
+    WeightSigma,
+)
+from smoothjax.backend.compiling import standard_promotion
+from smoothjax.backend.policy import even_block
+from smoothjax.bounds.bound import Bound
+from smoothjax.certification.smoothed import Smoothed
 from smoothjax.data.splits import as_split
-from smoothjax.smoothing import inputs
-from smoothjax.smoothing.classifier import as_classifier
-from smoothjax.smoothing.noise import resolve_scales
-from smoothjax.smoothing.samplers.base import even_block
-from smoothjax.smoothing.voter import MAX_VOTES, Voter, warn_of_lost_votes
+from smoothjax.results.decisions import MAX_VOTES
+from smoothjax.sampling import inputs
+from smoothjax.sampling.voter import warn_of_lost_votes
+from smoothjax.sampling.weight_noise import resolve_scales
 
 # Fixed in advance, and paid for in both failure probabilities. No radius has t above 1/2.
 GRID = tuple(
@@ -48,11 +57,9 @@ def confidence_term(examples: int, delta: float) -> float:
     return math.log(2 * math.sqrt(examples) * len(GRID) / delta)
 
 
-def gaussian_kl(model: Any, params: Any, prior: Any, weight_sigma: Any, x: np.ndarray) -> float:
+def gaussian_kl(model: Model, params: Params, prior: Params, weight_sigma: WeightSigma) -> float:
     """KL between N(params, s²) and N(prior, s²). Infinite if anything without noise differs."""
-    row = jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
-    ours = as_classifier(model, params, row)
-    theirs = as_classifier(prior, None, row) if params is None else as_classifier(model, prior, row)
+    ours, theirs = adapters.adapt(model, params), adapters.adapt(model, prior)
     if [(p, w.shape) for p, w in zip(ours.paths, ours.weights, strict=True)] != [
         (p, w.shape) for p, w in zip(theirs.paths, theirs.weights, strict=True)
     ]:
@@ -68,16 +75,17 @@ def gaussian_kl(model: Any, params: Any, prior: Any, weight_sigma: Any, x: np.nd
     return total * _UP if math.isfinite(total) else math.inf
 
 
+@standard_promotion
 def pac_bayes_bound(
-    key: jax.Array,
-    model: Any,
-    params: Any,
+    key: Key,
+    model: Model,
+    params: Params,
     prior: Any,
-    data: Any,
+    data: Data,
     radii: Sequence[float],
     *,
     sigma: float,
-    weight_sigma: Any,
+    weight_sigma: WeightSigma,
     n: int = 10_000,
     delta: float = 0.04,
     delta_votes: float = 0.01,
@@ -90,22 +98,22 @@ def pac_bayes_bound(
     normalisation must not depend on it; `train_posterior` sees to that.
 
     Args:
-        prior: The prior's mean, shaped like `params` (for NNX, a module).
+        prior: The prior's mean, shaped like `params` (for NNX and Equinox, a module).
         n: Votes for each example.
         delta: The failure probability over the draw of the data.
         delta_votes: The failure probability over the votes.
         tried: How many priors or noise levels were compared on this data. Both deltas are
             divided by it.
     """
-    split, radii, key = as_split(data), as_radii(radii), inputs.as_key(key)
+    split, radii, key = as_split(data), _checks.radii(radii), inputs.as_key(key)
     sigma, tried = _checks.positive("sigma", sigma), _checks.whole("tried", tried)
     n = _checks.whole("n", n, maximum=MAX_VOTES)
     delta = _checks.probability("delta", delta)
     delta_votes = _checks.probability("delta_votes", delta_votes)
     m = _checks.whole("The number of examples", len(split), minimum=8)
-    voter = Voter(model, params, split.inputs([0]), sigma=sigma, weight_sigma=weight_sigma)
-    labels = inputs.as_labels(split.labels, m, voter.classifier.num_classes)
-    kl = gaussian_kl(model, params, prior, weight_sigma, voter.x)
+    voter = Smoothed(model, params, sigma, weight_sigma).ballot(split.inputs([0])).voter
+    labels = inputs.as_labels(split.labels, m, voter.model.forward.num_classes)
+    kl = gaussian_kl(model, params, prior, weight_sigma)
 
     group, wrong = even_block(m, _GROUP), np.zeros(m, np.int64)
     layout = voter.layout(group, n)
@@ -115,7 +123,7 @@ def pac_bayes_bound(
             x = split.inputs(rows)
             inputs.check_values(x, sigma)
             counts = voter.count(
-                jax.random.fold_in(key, index), range(n), layout, x=x, advance=advance
+                jax.random.fold_in(key, index), x, range(n), layout, advance=advance
             )
             warn_of_lost_votes(counts, n)
             wrong[rows] = n - counts[np.arange(len(rows)), labels[rows]]
@@ -156,11 +164,17 @@ def from_votes(
             ratios = true * _UP / detected
         best = int(ratios.argmin())
         terms = {
-            "examples": m, "kl": kl, "k": int(k[best]), "j": int(j[best]), "n": n,
-            "threshold": threshold, "estimated_loss": float(estimate[best]),
-            "empirical_loss_bound": float(empirical[best]), "true_loss_bound": float(true[best]),
+            "examples": m,
+            "kl": kl,
+            "k": int(k[best]),
+            "j": int(j[best]),
+            "n": n,
+            "threshold": threshold,
+            "estimated_loss": float(estimate[best]),
+            "empirical_loss_bound": float(empirical[best]),
+            "true_loss_bound": float(true[best]),
             "binomial_tail": float(detected[best]),
-        }  # fmt: skip
+        }
         bounds.append(Bound("pac-bayes", radius, float(ratios[best]), delta + delta_votes, terms))
     return bounds
 

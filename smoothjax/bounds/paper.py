@@ -4,17 +4,23 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from scipy import stats
 
-from smoothjax import _checks
+from smoothjax import _checks, adapters
+from smoothjax._types import (
+    Data,
+    Key,
+    Model,
+    Params,
+)
+from smoothjax.backend.compiling import standard_promotion
 from smoothjax.bounds import spectral
+from smoothjax.bounds.bound import Bound
 from smoothjax.bounds.margins import margin_losses
-from smoothjax.bounds.results import Bound
 from smoothjax.data.splits import as_split
-from smoothjax.models import MLP, registry
-from smoothjax.smoothing.radius import kl_radius
+from smoothjax.models import MLP
+from smoothjax.noise.gaussian import kl_radius
 
 
 def tau(dimension: int) -> float:
@@ -109,11 +115,12 @@ def rebalance(params: Any) -> Any:
     return {"params": layers}
 
 
+@standard_promotion
 def paper_bound(
-    key: jax.Array,
-    model: Any,
-    params: Any,
-    data: Any,
+    key: Key,
+    model: Model,
+    params: Params,
+    data: Data,
     *,
     gamma: float = 1.0,
     delta: float = 0.05,
@@ -128,34 +135,47 @@ def paper_bound(
     of the user's noise levels. B is taken from the data. The bound's `radius` is the most that
     Theorem 3.3 gives: that of `n` unanimous votes at level `alpha`, in the units of the inputs.
     """
-    split, norms = as_split(data), spectral.layer_norms(params)
-    normalize = model.normalize if registry.is_builtin(model) else np.asarray
+    split, classifier = as_split(data), adapters.adapt(model, params)
+    norms = spectral.layer_norms(classifier.noisy)
+    normalize = model.normalize if classifier.architecture else np.asarray
     largest = max(
         float(np.linalg.norm(np.reshape(normalize(x), (len(x), -1)), axis=1).max())
         for x in split.blocks(np.arange(len(split)))
     )
     dimension, depth, m = math.prod(split.input_shape), len(norms), len(split)
     sizes: dict[str, Any] = {
-        "gamma": gamma, "input_norm": largest, "dimension": dimension,
-        "width": max(dimension, *(layer.shape[-1] for layer in norms)),
-    }  # fmt: skip
+        "gamma": gamma,
+        "input_norm": largest,
+        "dimension": dimension,
+        "width": max(dimension, *map(len, spectral.unit_matrices(classifier.noisy).values())),
+    }
     spectra = [layer.spectral for layer in norms]
     variance = psi(spectra, corrected=corrected, **sizes)
     complexity = phi(spectra, [layer.frobenius for layer in norms], corrected=corrected, **sizes)
     unit = float(np.min(getattr(model, "std", 1.0)))
-    if registry.is_builtin(model):
-        model = model.clone(provenance=None)
     loss = margin_losses(
-        key, model, rebalance(params) if type(model) is MLP else params, split, gamma,
-        sigma=unit * math.sqrt(variance), weight_sigma=math.sqrt(variance), draws=draws,
-    ).majority  # fmt: skip
+        key,
+        model,
+        rebalance(params) if classifier.mlp else params,
+        split,
+        gamma,
+        sigma=unit * math.sqrt(variance),
+        weight_sigma=math.sqrt(variance),
+        draws=draws,
+    ).majority
     cover = depth * m ** (1 / (2 * depth))  # The proof's union bound over a grid of priors.
     unanimous = _checks.probability("alpha", alpha) ** (1 / _checks.whole("n", n))
     terms = {
-        "examples": m, **sizes, "depth": depth, "tau": tau(dimension),
-        "norm_product": float(np.prod(spectra)), "psi": variance, "phi": complexity,
-        "kl": complexity / 2, "margin_loss": loss,
-    }  # fmt: skip
+        "examples": m,
+        **sizes,
+        "depth": depth,
+        "tau": tau(dimension),
+        "norm_product": float(np.prod(spectra)),
+        "psi": variance,
+        "phi": complexity,
+        "kl": complexity / 2,
+        "margin_loss": loss,
+    }
     return Bound(
         "paper-corrected" if corrected else "paper",
         unit * float(theorem_radius(unanimous, 1 - unanimous, variance)),

@@ -8,7 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import linalg
 
-from smoothjax import _trees
+from smoothjax import _trees, adapters
+from smoothjax._types import (
+    Params,
+)
+from smoothjax.backend.compiling import standard_promotion
+from smoothjax.sampling.weight_noise import is_vector
 
 
 class LayerNorms(NamedTuple):
@@ -25,35 +30,44 @@ class LayerNorms(NamedTuple):
     gershgorin: float
 
 
-def kernels(params: Any) -> dict[str, np.ndarray]:
-    """Every weight with two or more axes by path, in float64, with Dense_2 before Dense_10."""
-    weights = params.get("params", params) if hasattr(params, "get") else params
+def _kernels(params: Params) -> dict[str, tuple[Any, int]]:
+    """Every weight matrix or kernel by path, with its output axis. Dense_2 precedes Dense_10."""
+    weights = adapters.weights_of(params)
+    weights = weights.get("params", weights) if hasattr(weights, "get") else weights
+    pairs = zip(_trees.with_paths(weights), adapters.output_axes(weights), strict=True)
     found = {
-        _trees.show(path): leaf for path, leaf in _trees.with_paths(weights) if np.ndim(leaf) > 1
+        _trees.show(path): (leaf, axis)
+        for (path, leaf), axis in pairs
+        if not is_vector(path, leaf, axis)
     }
     if not found:
         raise ValueError("params holds no weight matrices.")
+    return {name: found[name] for name in sorted(found, key=_trees.natural_order)}
+
+
+def unit_matrices(params: Params) -> dict[str, Any]:
+    """Every kernel by path, as a matrix with one row per output unit."""
     return {
-        name: np.asarray(found[name], np.float64)
-        for name in sorted(found, key=_trees.natural_order)
+        name: kernel.swapaxes(axis, 0).reshape(kernel.shape[axis], -1)
+        for name, (kernel, axis) in _kernels(params).items()
     }
 
 
-def layer_norms(params: Any) -> list[LayerNorms]:
+def layer_norms(params: Params) -> list[LayerNorms]:
     """The norms of each kernel, as a matrix with one row per output unit.
 
     For a convolution that is not the operator's norm; see `conv_operator_norm`.
     """
-    norms = []
-    for name, kernel in kernels(params).items():
-        if not np.isfinite(kernel).all():
+    norms, kernels = [], _kernels(params)
+    for name, matrix in unit_matrices(params).items():
+        if not np.isfinite(w := np.asarray(matrix, np.float64)).all():
             raise ValueError(f"The weights at {name} hold NaN or infinite values.")
-        w = kernel.reshape(-1, kernel.shape[-1]).T
         values = np.linalg.norm(w, 2), np.linalg.norm(w), np.sqrt(np.abs(w @ w.T).sum(1).max())
-        norms.append(LayerNorms(name, kernel.shape, *map(float, values)))
+        norms.append(LayerNorms(name, kernels[name][0].shape, *map(float, values)))
     return norms
 
 
+@standard_promotion
 def conv_operator_norm(
     kernel: Any, input_size: Sequence[int], stride: int = 1, padding: int | None = None
 ) -> float:
@@ -70,9 +84,13 @@ def conv_operator_norm(
 
     def energy(x: jax.Array) -> jax.Array:
         y = jax.lax.conv_general_dilated(
-            x.reshape(shape), kernel, (stride, stride), pads,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"), precision="highest",
-        )  # fmt: skip
+            x.reshape(shape),
+            kernel,
+            (stride, stride),
+            pads,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            precision="highest",
+        )
         return jnp.square(y).sum() / 2
 
     gram, size = jax.jit(jax.grad(energy)), int(np.prod(shape))

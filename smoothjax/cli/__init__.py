@@ -1,5 +1,7 @@
 """The command line. These modules parse and print; JAX is imported only once a command runs."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -52,4 +54,6 @@ def _root(
 
 def main() -> None:
     """The `smoothjax` program."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid text.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="smoothjax")

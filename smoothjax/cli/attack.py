@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from smoothjax.cli import options
-from smoothjax.cli.certify import Max, Skip, SplitName
 
 
 def attack(
@@ -18,13 +17,14 @@ def attack(
     steps: Annotated[int, Option(min=1, help="Of PGD.")] = 20,
     step_size: Annotated[float | None, Option(help="By default 2.5 epsilon / steps.")] = None,
     batch: Annotated[int, Option(min=1)] = 500,
-    skip: Skip = 1,
-    stop: Max = -1,
-    split: SplitName = "test",
+    skip: options.Skip = 1,
+    stop: options.Max = -1,
+    split: options.SplitName = "test",
     seed: options.Seed = 0,
     as_json: options.Json = False,
     arch: options.Arch = None,
     normalization: options.Normalization = None,
+    image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
     gpu: options.Gpu = None,
 ) -> None:
@@ -35,19 +35,31 @@ def attack(
       smoothjax attack fashion_mnist model --epsilon 0.1 --norm linf --steps 20
     """
     options.start_jax(gpu)
-    from smoothjax.studies import setups, subjects
-    from smoothjax.training import attacked_accuracy
+    from smoothjax.cli import opening
+    from smoothjax.training import attacked_accuracy, defaults
 
-    subject = subjects.open_subject(model, arch, normalization)
-    data = subject.data(dataset, split, None, options.value_range(value_range))
+    if method == "fgm":
+        options.ignored("fgm takes one step of epsilon", steps=steps != 20, step_size=step_size)
+    opened = opening.open_model(model, arch, normalization)
+    data = opened.data(options.Reading(dataset, image_size, value_range), split)
     result = attacked_accuracy(
-        setups.key_for("attack", seed), subject.model, subject.params,
-        data.subset(slice(0, None if stop < 0 else stop, skip)), epsilon, norm=norm, method=method,
-        steps=steps, step_size=step_size, batch_size=batch, progress=options.show_progress(),
-    )  # fmt: skip
+        defaults.key_for("attack", seed),
+        opened.model,
+        opened.params,
+        data.subset(options.selected(len(data), skip, stop)),
+        epsilon,
+        norm=norm,
+        method=method,
+        steps=steps,
+        step_size=step_size,
+        batch_size=batch,
+        progress=options.show_progress(),
+    )
     name = f"{'FGM' if method == 'fgm' else f'PGD-{steps}'}, {norm} radius {epsilon:g}"
     if as_json:
         print(json.dumps(result._asdict() | {"attack": name}))
         return
     print(f"{result.examples:,} examples. Clean accuracy: {result.clean:.2%}.")
+    if "trained on" in (what := opened.examples_of(data, split)):
+        print(f"These are {what}.")
     print(f"Attacked accuracy ({name}): {result.attacked:.2%}. A stronger attack may lower it.")

@@ -34,69 +34,93 @@ def bound(
     as_json: options.Json = False,
     arch: options.Arch = None,
     normalization: options.Normalization = None,
+    image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
 ) -> None:
     """Bound the robust error on new inputs, and print each bound with its terms.
 
     pac-bayes needs no test set, and a model from `train --prior`. held-out uses the test split.
-    paper evaluates Theorem 3.2, which is usually vacuous.
+    paper evaluates Theorem 3.2, which is usually vacuous. The example's recipe was chosen from
+    32 with the help of MNIST's training images, which --tried pays for.
 
     \b
     Example:
       smoothjax train mnist mlp model --sigma 0.5 --recipe best --prior learnt
-      smoothjax bound model --radii 0.25,0.5
+      smoothjax bound model --radii 0.25,0.5 --tried 32
     """
     options.start_jax()
     from smoothjax import _checks, bounds
+    from smoothjax.cli import opening
     from smoothjax.data.sources import NAMED
     from smoothjax.results import tables
-    from smoothjax.studies import setups, subjects
-    from smoothjax.training import load_posterior
+    from smoothjax.training import defaults, load_posterior
 
-    subject = subjects.open_subject(model, arch, normalization)
-    if dataset is None and (dataset := subject.info.get("dataset")) not in NAMED:
+    opened = opening.open_model(model, arch, normalization)
+    if dataset is None and (dataset := opened.info.get("dataset")) not in NAMED:
         raise ValueError(f"{model} was not trained on a named data set. Give DATASET.")
-    as_trained = "pac_bayes" in subject.info and sigma is None and weight_sigma is None
+    as_trained = "pac_bayes" in opened.info and sigma is None and weight_sigma is None
     methods = [_checks.one_of("--method", name, _METHODS) for name in method or ()]
     methods = methods or list(_METHODS if as_trained else _METHODS[:2])
     if "pac-bayes" in methods and (sigma is not None or weight_sigma is not None):
         raise ValueError(
             "A PAC-Bayes bound holds for the prior's noise levels only. Leave them unset."
         )
-    wanted, key = options.numbers("--radii", radii), setups.key_for("bound", seed)
-    delta, limits = _checks.probability("--delta", delta), options.value_range(value_range)
+    wanted, key = options.numbers("--radii", radii), defaults.key_for("bound", seed)
+    delta, reading = (
+        _checks.probability("--delta", delta),
+        options.Reading(str(dataset), image_size, value_range),
+    )
+    if "paper" not in methods:
+        options.ignored("only --method paper has a margin", gamma=gamma != 1)
+    elif len(set(methods)) == 1:
+        unused = {"radii": radii != "0,0.25,0.5", "n": n != 10_000, "tried": tried != 1}
+        options.ignored(
+            "the paper's bound sets its own", sigma=sigma, weight_sigma=weight_sigma, **unused
+        )
     common: dict[str, Any] = {"n": n, "progress": options.show_progress()}
     found = []
     if "pac-bayes" in methods:
-        posterior = load_posterior(model, subject.data(str(dataset), "train", None, limits))
+        posterior = load_posterior(model, opened.data(reading, "train"), *opened.own)
         found += posterior.bound(
             key, wanted, delta=0.8 * delta, delta_votes=0.2 * delta, tried=tried, **common
         )
     if "held-out" in methods:
-        sigma = subject.info.get("sigma") if sigma is None else sigma
+        sigma = opened.info.get("sigma") if sigma is None else sigma
         if not sigma:
             raise ValueError(f"{model} records no input noise. Give --sigma.")
-        test = subject.data(str(dataset), "test", None, limits)
-        if test.undivided and subject.info.get("dataset") == setups.dataset_name(str(dataset)):
+        test = opened.data(reading, "test")
+        if test.undivided and opened.info.get("dataset") == defaults.dataset_name(str(dataset)):
             raise ValueError(
                 f"The model was trained on all of {dataset}, so none of it is held out. Give other "
                 "data, or choose another --method."
             )
         held = bounds.held_out_bound(
-            key, subject.model, subject.params, test, wanted, sigma=sigma,
-            weight_sigma=subject.noise(weight_sigma), delta=0.8 * delta / tried,
-            alpha=0.2 * delta / tried, **common,
-        )  # fmt: skip
+            key,
+            opened.model,
+            opened.params,
+            test,
+            wanted,
+            sigma=sigma,
+            weight_sigma=opened.noise(weight_sigma),
+            delta=0.8 * delta / tried,
+            alpha=0.2 * delta / tried,
+            **common,
+        )
         found += [result._replace(failure_probability=delta) for result in held]
     if "paper" in methods:
-        training = subject.data(str(dataset), "train", None, limits)
+        training = opened.data(reading, "train")
         found += [
             bounds.paper_bound(
-                key, subject.model, subject.params, training, gamma=gamma, delta=delta,
+                key,
+                opened.model,
+                opened.params,
+                training,
+                gamma=gamma,
+                delta=delta,
                 corrected=corrected,
             )
             for corrected in (False, True)
-        ]  # fmt: skip
+        ]
 
     if as_json:
         print(json.dumps([_finite(b._asdict() | {"vacuous": b.vacuous}) for b in found], indent=1))

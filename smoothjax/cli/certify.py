@@ -1,12 +1,16 @@
 """`smoothjax certify` and `smoothjax predict`."""
 
+import dataclasses
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from smoothjax.cli import options
+
+if TYPE_CHECKING:
+    from smoothjax.cli.opening import OpenedModel
 
 Sigma = Annotated[float, Argument(metavar="SIGMA", help="Standard deviation of the input noise.")]
 Outfile = Annotated[Path, Argument(metavar="OUTFILE", help="The log to write or resume.")]
@@ -18,9 +22,6 @@ WeightSigma = Annotated[
     ),
 ]
 Batch = Annotated[int | None, Option(min=1, help="Forward evaluations a step.")]
-Skip = Annotated[int, Option(min=1, help="Take every this-many-th example.")]
-Max = Annotated[int, Option("--max", min=-1, help="Stop before this index; -1 for the end.")]
-SplitName = Annotated[str, Option("--split", help="train or test.")]
 Votes = Annotated[int, Option("--N", "--n", help="Votes for each input.")]
 Alpha = Annotated[float, Option(help="The failure probability for each input.")]
 Shard = Annotated[
@@ -38,9 +39,9 @@ def certify(
     outfile: Outfile,
     weight_sigma: WeightSigma = None,
     batch: Batch = None,
-    skip: Skip = 1,
-    stop: Max = -1,
-    split: SplitName = "test",
+    skip: options.Skip = 1,
+    stop: options.Max = -1,
+    split: options.SplitName = "test",
     n0: Annotated[int, Option("--N0", "--n0", help="Votes that select the class.")] = 100,
     n: Votes = 100_000,
     alpha: Alpha = 0.001,
@@ -51,6 +52,9 @@ def certify(
     radius: Annotated[
         float | None,
         Option("--radius", "--at", help="Decide only this radius, stopping early, within N votes."),
+    ] = None,
+    radii: Annotated[
+        str | None, Option(help="Decide only these radii, such as 0.25,0.5, in the same way.")
     ] = None,
     seed: options.Seed = 0,
     shard: Shard = None,
@@ -72,11 +76,24 @@ def certify(
     \b
     Examples:
       smoothjax certify mnist model 0.5 mnist.tsv
-      smoothjax certify mnist model 0.5 quick.tsv --radius 1.0
+      smoothjax certify mnist model 0.5 table.tsv --radii 0.5,1,1.5
       smoothjax certify cifar10 checkpoint.pth.tar 0.25 out.tsv --skip 20 \\
         --normalization cifar10 --weight-sigma 2%
     """
-    _run(**locals())
+    options.start_jax(gpu, coordinator, num_processes, process_id)
+    source = (model, arch, normalization), options.Reading(dataset, image_size, value_range)
+    job = _Job(*source, split, skip, stop, shard, outfile, weight_sigma, seed)
+    how = {"batch_size": batch, "overwrite": overwrite, "checkpoint_seconds": checkpoint_seconds}
+    settings: dict[str, Any] = {
+        "sigma": sigma,
+        "n0": n0,
+        "n": n,
+        "alpha": alpha,
+        "formula": formula,
+    }
+    grid = None if radii is None else options.numbers("--radii", radii)
+    settings |= options.given(runner_up=runner_up or None, radius=radius, radii=grid)
+    job.run(settings | {"sampler": sampler, "precision": precision}, how)
 
 
 def predict(
@@ -86,9 +103,9 @@ def predict(
     outfile: Outfile,
     weight_sigma: WeightSigma = None,
     batch: Batch = None,
-    skip: Skip = 1,
-    stop: Max = -1,
-    split: SplitName = "test",
+    skip: options.Skip = 1,
+    stop: options.Max = -1,
+    split: options.SplitName = "test",
     n: Votes = 100_000,
     alpha: Alpha = 0.001,
     seed: options.Seed = 0,
@@ -112,92 +129,88 @@ def predict(
     Example:
       smoothjax predict mnist model 0.5 predictions.tsv --N 1000
     """
-    _run(**locals(), predict=True)
-
-
-def _run(
-    *,
-    dataset: str,
-    model: str,
-    outfile: Path,
-    weight_sigma: str | None,
-    batch: int | None,
-    skip: int,
-    stop: int,
-    split: str,
-    seed: int,
-    shard: str | None,
-    arch: str | None,
-    normalization: str | None,
-    image_size: int | None,
-    value_range: str | None,
-    gpu: str | None,
-    coordinator: str | None,
-    num_processes: int,
-    process_id: int,
-    **settings: Any,
-) -> None:
-    """`settings` go to `certify_dataset` as they are."""
-    parts = re.fullmatch(r"(\d+)/(\d+)", shard or "0/1")
-    if not parts:
-        raise ValueError(f"--shard takes I/K, such as 0/4; got {shard!r}.")
     options.start_jax(gpu, coordinator, num_processes, process_id)
-    import smoothjax as sj
-    from smoothjax.results import logs
-    from smoothjax.studies import certification, setups, subjects
-
-    if sj.devices.is_writer():
-        with certification.claim(outfile):  # Fail now, not after loading and searching.
-            pass
-    subject = subjects.open_subject(model, arch, normalization)
-    reading = image_size, options.value_range(value_range)
-    data = subject.data(dataset, split, *reading)
-    indices = range(0, len(data) if stop < 0 else min(stop, len(data)), skip)
-    if not indices:
-        raise ValueError("--max 0 leaves no examples. It is the index to stop before.")
-
-    level: Any = weight_sigma
-    origin = "given"
-    if weight_sigma is None:
-        level = 0.0 if subject.weight_sigma is None else subject.weight_sigma
-        origin = "the model records none" if subject.weight_sigma is None else "from the checkpoint"
-    elif weight_sigma == "auto":
-        stored = None if settings["overwrite"] else logs.read_settings(outfile)
-        origin = "auto"
-        if stored and stored.get("weight_sigma_origin") == origin and outfile.exists():
-            level = stored["settings"]["weight_sigma"]
-        else:
-            print("Searching for the weight noise on training data.", flush=True)
-            level = subject.tolerated_sigma(dataset, subject.data(dataset, "train", *reading), seed)
-    shown = {
-        name: value for name, value in settings.items() if name in _SHOWN and value is not False
-    }
-    noise = level if isinstance(level, str | float) else "the prior's relative level"
-    print(f"{len(indices):,} {split} examples of {dataset}, with {sj.devices.describe()}:")
-    print(
-        options.settings_line(**shown, seed=seed, shard=shard, weight_sigma=f"{noise} ({origin})"),
-        flush=True,
-    )
-    log = sj.certify_dataset(
-        setups.key_for("certify", seed),
-        subject.model,
-        subject.params,
-        data,
-        outfile,
-        weight_sigma=level,
-        indices=indices,
-        shard=(int(parts[1]), int(parts[2])),
-        batch_size=batch,
-        info={
-            "dataset": setups.dataset_name(dataset),
-            "split": split,
-            "weight_sigma_origin": origin,
-        },
-        progress=options.show_progress(),
-        **settings,
-    )
-    if sj.devices.is_writer():
-        print(f"\n{sj.results.report([log])}", end="")
+    source = (model, arch, normalization), options.Reading(dataset, image_size, value_range)
+    job = _Job(*source, split, skip, stop, shard, outfile, weight_sigma, seed)
+    how = {"batch_size": batch, "overwrite": overwrite, "checkpoint_seconds": checkpoint_seconds}
+    settings = {"sigma": sigma, "n": n, "alpha": alpha, "sampler": sampler, "precision": precision}
+    job.run(settings, how | {"predict": True})
 
 
-_SHOWN = ("sigma", "n0", "n", "alpha", "formula", "runner_up", "radius", "sampler", "precision")
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    """Which model votes on which examples, and into which log."""
+
+    model: tuple[str, str | None, str | None]  # MODEL, --arch and --normalization
+    reading: options.Reading
+    split: str
+    skip: int
+    stop: int
+    shard: str | None
+    outfile: Path
+    weight_sigma: str | None
+    seed: int
+
+    def run(self, settings: dict[str, Any], how: dict[str, Any]) -> None:
+        """Print `settings`, and give them and `how` to `certify_dataset`."""
+        parts = re.fullmatch(r"(\d+)/(\d+)", self.shard or "0/1")
+        if not parts:
+            raise ValueError(f"--shard takes I/K, such as 0/4; got {self.shard!r}.")
+        import smoothjax as sj
+        from smoothjax.certification import datasets
+        from smoothjax.cli import opening
+        from smoothjax.training import defaults
+
+        if sj.devices.is_writer():
+            with datasets.claim(self.outfile):  # Fail now, not after loading and searching.
+                pass
+        opened, dataset = opening.open_model(*self.model), self.reading.dataset
+        data = opened.data(self.reading, self.split)
+        indices = options.selected(len(data), self.skip, self.stop)
+        level, origin = self._weight_noise(opened, how["overwrite"])
+        noise = level if isinstance(level, str | float) else "the prior's relative level"
+        what = opened.examples_of(data, self.split)
+        print(f"{len(indices):,} {what} of {dataset}, with {sj.devices.describe()}:")
+        more = {"seed": self.seed, "shard": self.shard, "weight_sigma": f"{noise} ({origin})"}
+        print(options.settings_line(**settings, **more), flush=True)
+        info = {"dataset": defaults.dataset_name(dataset), "split": self.split}
+        log = sj.certify_dataset(
+            defaults.key_for("certify", self.seed),
+            opened.model,
+            opened.params,
+            data,
+            self.outfile,
+            weight_sigma=level,
+            indices=indices,
+            shard=(int(parts[1]), int(parts[2])),
+            info=info | {"weight_sigma_origin": origin},
+            progress=options.show_progress(),
+            **settings | how,
+        )
+        if sj.devices.is_writer():
+            print(f"\n{sj.results.report([log])}", end="")
+
+    def _weight_noise(self, opened: "OpenedModel", overwrite: bool) -> tuple[Any, str]:
+        """The level or tree, and where it came from."""
+        from smoothjax.results.writing import LogWriter
+        from smoothjax.training import defaults
+
+        if self.weight_sigma is None and opened.weight_sigma is None:
+            return 0.0, "the model records none"
+        if self.weight_sigma is None:
+            return opened.weight_sigma, "from the checkpoint"
+        if self.weight_sigma != "auto":
+            return self.weight_sigma, "given"
+        stored = LogWriter.settings_to_resume(self.outfile, overwrite)
+        if stored and stored.get("weight_sigma_origin") == "auto":
+            return stored["settings"]["weight_sigma"], "auto"
+        print("Searching for the weight noise on training data.", flush=True)
+        training, dataset = opened.data(self.reading, "train"), self.reading.dataset
+        if training.undivided:  # The search must not see the data that is then certified.
+            raise ValueError(
+                f"--weight-sigma auto searches on training data only, and {dataset} has no "
+                "separate training split. Add x_train and y_train or a train/ folder, "
+                "or give a level."
+            )
+        model = opened.model, opened.params
+        return defaults.tolerated_sigma(self.seed, *model, dataset, training), "auto"

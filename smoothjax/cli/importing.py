@@ -13,7 +13,7 @@ def import_weights(
         str, Argument(metavar="WEIGHTS", help="A .pth.tar or safetensors file, or a timm name.")
     ],
     outdir: Annotated[Path, Argument(metavar="OUTDIR", help="The folder for the model.")],
-    arch: options.Arch = None,
+    arch: Annotated[str | None, Option(help="The architecture, if the file does not say.")] = None,
     normalization: options.Normalization = None,
     sigma: Annotated[float | None, Option(help="The input noise it was trained with.")] = None,
     input_shape: Annotated[
@@ -31,17 +31,31 @@ def import_weights(
       smoothjax import checkpoint.pth.tar model --normalization cifar10 --sigma 0.25
       smoothjax import timm/resnet50.a1_in1k model --arch resnet50 --normalization imagenet
     """
-    from smoothjax import _files
-    from smoothjax.models.importing import parse_normalization
-    from smoothjax.studies import subjects
+    from smoothjax import _checks, _files, save_model
+    from smoothjax.cli import opening
 
-    parse_normalization(normalization)
-    shape = tuple(map(int, options.numbers("--input-shape", input_shape))) if input_shape else None
+    shape = options.whole_numbers("--input-shape", input_shape) if input_shape else None
+    sigma = None if sigma is None else _checks.non_negative("sigma", sigma)
     _files.require_writable(outdir)
-    model = subjects.import_model(
-        weights, outdir, arch, normalization, input_shape=shape, sigma=sigma, classes=classes,
+    opened, names = opening.import_model(weights, arch, normalization, shape), None
+    model = opened.model
+    if classes:
+        lines = classes.read_text(encoding="utf-8-sig").splitlines()
+        names = [line.strip() for line in lines if line.strip()]
+        if len(set(names)) != len(names) or len(names) != model.num_classes:
+            raise ValueError(
+                f"{classes} must list {model.num_classes} different classes, one a line."
+            )
+    save_model(
+        outdir,
+        model,
+        opened.params,
+        input_shape=opened.info["input_shape"],
+        sigma=sigma,
+        classes=names,
+        extra={"imported_from": Path(weights).name, "image_size": opened.info["image_size"]},
         overwrite=overwrite,
-    )  # fmt: skip
+    )
     print(
         f"Saved a {type(model).__name__} with {model.num_classes} classes in {outdir}. It takes "
         f"inputs in [0, 1], and normalises them with mean {model.mean} and std {model.std}."

@@ -4,11 +4,11 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-from smoothjax import _reporting
+from smoothjax import _checks, _reporting
 
 Dataset = Annotated[
     str,
@@ -22,10 +22,19 @@ Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="A saved model, a weights file with --normalization, or module:factory.",
+        help="A saved model, pretrained:NAME, a weights file with --normalization, or "
+        "module:factory.",
     ),
 ]
-Arch = Annotated[str | None, Option(help="The architecture of a weights file.")]
+Arch = Annotated[
+    str | None,
+    Option(
+        "--arch",
+        "--factory",
+        "--model",
+        help="The architecture of a weights file, or the module:factory of your own saved model.",
+    ),
+]
 Normalization = Annotated[
     str | None,
     Option(
@@ -42,6 +51,9 @@ ValueRange = Annotated[
     str | None,
     Option("--range", metavar="LOW,HIGH", help="The stored values for 0 and 1, such as 0,65535."),
 ]
+Skip = Annotated[int, Option(min=1, help="Take every this-many-th example.")]
+Max = Annotated[int, Option("--max", min=-1, help="Stop before this index; -1 for the end.")]
+SplitName = Annotated[str, Option("--split", help="train or test.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Coordinator = Annotated[
     str | None, Option(metavar="HOST:PORT", help="For several hosts: the address of process 0.")
@@ -49,6 +61,29 @@ Coordinator = Annotated[
 NumProcesses = Annotated[int, Option(min=1, help="For several hosts: how many take part.")]
 ProcessId = Annotated[int, Option(min=0, help="For several hosts: this one's number.")]
 Gpu = Annotated[str | None, Option(help="The GPUs to use, as for CUDA_VISIBLE_DEVICES.")]
+
+
+class Reading(NamedTuple):
+    """DATASET, and the options on how to read it."""
+
+    dataset: str
+    image_size: int | None
+    value_range: str | None
+
+    @property
+    def limits(self) -> tuple[float, float] | None:
+        """The value of --range."""
+        if self.value_range is None:
+            return None
+        low, high = numbers("--range", self.value_range, 2)
+        return low, high
+
+
+def ignored(reason: str, **flags: Any) -> None:
+    """Warn of those `flags` that were given, and so are not None or False."""
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            _checks.warn(f"--{name.replace('_', '-')} has no effect: {reason}.")
 
 
 def plain(command: Callable[..., None]) -> Callable[..., None]:
@@ -68,14 +103,15 @@ def start_jax(
     """Choose the devices, join the other hosts, and turn on the compilation cache."""
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    if processes > 1 and not coordinator:
-        raise ValueError("--num-processes needs --coordinator HOST:PORT.")
-    from smoothjax.backend import devices
-    from smoothjax.studies import setups
+    if (processes > 1 or process) and not coordinator:
+        raise ValueError("--num-processes and --process-id need --coordinator HOST:PORT.")
+    from smoothjax.backend import compiling, devices
 
     if coordinator:
         devices.initialize(coordinator, processes, process)
-    setups.use_compilation_cache()
+    compiling.use_disk_cache()
+    if devices.on_cpu():
+        ignored("JAX found no GPU", gpu=gpu)
 
 
 def show_progress() -> bool:
@@ -96,12 +132,19 @@ def numbers(name: str, text: str, count: int | None = None) -> list[float]:
     return values
 
 
-def value_range(text: str | None) -> tuple[float, float] | None:
-    """The value of --range."""
-    if text is None:
-        return None
-    low, high = numbers("--range", text, 2)
-    return low, high
+def whole_numbers(name: str, text: str) -> tuple[int, ...]:
+    """Comma-separated whole numbers of 1 or more."""
+    values = numbers(name, text)
+    if not all(value.is_integer() and value >= 1 for value in values):
+        raise ValueError(f"{name} takes whole numbers of 1 or more, got {text!r}.")
+    return tuple(map(int, values))
+
+
+def selected(size: int, skip: int, stop: int) -> range:
+    """The examples that --skip and --max leave."""
+    if stop == 0:
+        raise ValueError("--max 0 leaves no examples. It is the index to stop before.")
+    return range(0, size if stop < 0 else min(stop, size), skip)
 
 
 def given(**values: Any) -> dict[str, Any]:

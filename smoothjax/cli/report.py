@@ -43,6 +43,8 @@ def report(
     for picture in (plot, plot_p_lower):
         if picture and picture.exists() and not overwrite:
             raise FileExistsError(f"{picture} exists. Choose another name, or pass --overwrite.")
+    if as_json:
+        options.ignored("--json was given too", format=style not in ("text", "json"))
     logs = [results.read_log(path) for path in paths]
     if merge:
         logs = [results.merge_logs(logs)]

@@ -15,7 +15,8 @@ def train(
     arch: Annotated[
         str,
         Argument(
-            metavar="ARCH", help="mlp, lenet, cifar_resnet<depth>, resnet50 or preact_resnet18."
+            metavar="ARCH",
+            help="mlp, lenet, cifar_resnet<depth>, resnet50, preact_resnet18, or module:factory.",
         ),
     ],
     outdir: Annotated[Path, Argument(metavar="OUTDIR", help="The folder for the model.")],
@@ -41,7 +42,8 @@ def train(
     optimizer: Annotated[str | None, Option(help="sgd or adamw.")] = None,
     schedule: Annotated[str | None, Option(help="step, cosine or late.")] = None,
     warmup: Annotated[
-        float | None, Option(help="Share of training over which weight noise and attacks rise.")
+        float | None,
+        Option(help="Share of training over which weight noise and attacks rise; above 1, epochs."),
     ] = None,
     augment: Annotated[str | None, Option(help="none, shift or crop_flip.")] = None,
     objective: Annotated[
@@ -63,7 +65,7 @@ def train(
         Option(help="learnt or random: train a PAC-Bayes posterior, for `smoothjax bound`."),
     ] = None,
     init: Annotated[
-        Path | None, Option(help="Fine-tune this saved model, keeping its normalisation.")
+        str | None, Option(help="Fine-tune this saved model, keeping its normalisation.")
     ] = None,
     piece_size: Annotated[
         int | None, Option(help="The most examples that one pass, and so batch norm, sees.")
@@ -94,62 +96,88 @@ def train(
     options.start_jax(gpu, coordinator, num_processes, process_id)
     import smoothjax as sj
     from smoothjax import _files
-    from smoothjax.studies import setups, subjects
+    from smoothjax.cli import opening
+    from smoothjax.training import defaults
 
     every = int(penalty_every) if penalty_every and penalty_every.isdigit() else penalty_every
-    chosen = setups.named_recipe(recipe, dataset, arch, sigma).replace(
-        **options.given(
-            weight_sigma=weight_sigma, epochs=epochs, batch_size=batch, learning_rate=lr,
-            lr_step_size=lr_step_size, gamma=gamma, momentum=momentum, weight_decay=weight_decay,
-            optimizer=optimizer, schedule=schedule, warmup=warmup, augment=augment,
-            objective=objective, penalty=penalty, penalty_weight=penalty_weight,
-            penalty_every=every, s2o=s2o, s2o_weight=s2o_weight, piece_size=piece_size,
-        )
-    )  # fmt: skip
+    changes = options.given(epochs=epochs, batch_size=batch, piece_size=piece_size, augment=augment)
+    changes |= options.given(optimizer=optimizer, momentum=momentum, weight_decay=weight_decay)
+    changes |= options.given(
+        learning_rate=lr, schedule=schedule, lr_step_size=lr_step_size, gamma=gamma
+    )
+    changes |= options.given(weight_sigma=weight_sigma, warmup=warmup, objective=objective)
+    changes |= options.given(penalty=penalty, penalty_weight=penalty_weight, penalty_every=every)
+    changes |= options.given(s2o=s2o, s2o_weight=s2o_weight)
+    chosen = defaults.named_recipe(recipe, dataset, arch, sigma).replace(**changes)
     chosen = chosen.replace(objective_options=chosen.objective_options | _pairs(option or []))
+    _warn_of_idle_options(chosen, changes)
+    options.ignored(
+        "there are no loader processes or printed steps", workers=workers, print_freq=print_freq
+    )
     fields: dict[str, Any] = {"dtype": "bfloat16"} if bfloat16 else {}
-    if hidden:
-        fields["hidden"] = tuple(int(width) for width in options.numbers("--hidden", hidden))
-    blank = sj.models.build(arch, 2, **fields)
+    if hidden is not None:
+        fields["hidden"] = options.whole_numbers("--hidden", hidden)
+    own = opening.from_factory(arch) if opening.is_factory(arch) else None
+    if own and fields:
+        raise ValueError("--hidden and --bfloat16 are for our architectures, not for a factory's.")
+    blank = own.model if own else sj.models.build(arch, 2, **fields)
     _files.require_writable(outdir)
 
-    limits, params = options.value_range(value_range), None
+    reading = options.Reading(dataset, image_size, value_range)
     if init:
-        start = subjects.open_subject(str(init))
-        if type(start.model) is not type(blank) or prior:
+        start = (
+            opening.open_model(init, arch if own else None) if not Path(init).is_file() else None
+        )
+        if start is None or type(start.model) is not type(blank) or prior:
             raise ValueError(f"--init needs a saved {arch} model, and cannot go with --prior.")
-        image_size = image_size or start.info.get("image_size")
-        split = start.data(dataset, "train", image_size, limits)
-        model, params = start.model.clone(provenance=None, **fields), start.params
+        split, model, params = start.data(reading, "train"), start.model, start.params
+        model = model.clone(**fields) if fields else model
+        image_size, limits = (
+            image_size or start.info.get("image_size"),
+            reading.limits or opening.training_range(start.info),
+        )
     else:
         image_size = image_size or (224 if arch == "resnet50" or dataset == "imagenet" else None)
-        expected = sj.data.Expected(image_size=image_size, value_range=limits)
-        split = sj.data.load_dataset(dataset, "train", expected)
-        subjects.require_scaled_images(split, dataset)
-        model = setups.new_model(arch, dataset, split, sigma, **fields)
+        split = opening.read_data(reading, "train", sj.data.Expected(image_size=image_size))
+        opening.require_scaled_images(split, dataset)
+        model = own.model if own else defaults.new_model(arch, dataset, split, sigma, **fields)
+        params, limits = own and own.params, reading.limits
     print(f"Training {arch} on {len(split):,} examples of {dataset}, with {sj.devices.describe()}:")
     print(options.settings_line(**dataclasses.asdict(chosen), seed=seed), flush=True)
 
-    info = {
-        "dataset": setups.dataset_name(dataset),
-        "image_size": image_size,
-        "value_range": limits,
-    }
-    common: dict[str, Any] = {
-        "out": outdir, "overwrite": overwrite, "info": info, "progress": options.show_progress(),
-    }  # fmt: skip
-    key = setups.key_for("train", seed)
+    info = {"dataset": defaults.dataset_name(dataset), "image_size": image_size}
+    common: dict[str, Any] = {"params": params, "info": info | {"value_range": limits}}
+    common |= {"out": outdir, "overwrite": overwrite, "progress": options.show_progress()}
+    key, code = defaults.key_for("train", seed), f" --arch {arch}" if own else ""
     if prior:
+        options.ignored(
+            "a posterior is saved every 20", checkpoint_seconds=checkpoint_seconds != 20
+        )
         sj.training.train_posterior(key, model, split, chosen, prior=prior, **common)
-        print(f"Saved the posterior in {outdir}. Next: smoothjax bound {outdir} {dataset}")
+        print(f"Saved the posterior in {outdir}. Next: smoothjax bound {outdir} {dataset}{code}")
         return
     last = sj.train(
-        key, model, split, chosen, params=params, checkpoint_seconds=checkpoint_seconds, **common
+        key, model, split, chosen, checkpoint_seconds=checkpoint_seconds, **common
     ).history[-1]
     print(
         f"Saved the model in {outdir}. Last epoch: loss {last['loss']:.4f}, "
         f"training accuracy under noise {last['accuracy']:.1%}."
     )
+
+
+def _warn_of_idle_options(recipe: Any, given: dict[str, Any]) -> None:
+    idle = {
+        f"the schedule is {recipe.schedule}": {
+            "lr_step_size": recipe.schedule != "step",
+            "gamma": recipe.schedule == "cosine",
+        },
+        "--penalty-weight is 0": dict.fromkeys(
+            ("penalty", "penalty_every"), not recipe.penalty_weight
+        ),
+        "--s2o is none": {"s2o_weight": recipe.s2o == "none"},
+    }
+    for reason, flags in idle.items():
+        options.ignored(reason, **{name: unused for name, unused in flags.items() if name in given})
 
 
 def _pairs(settings: list[str]) -> dict[str, Any]:

@@ -1,29 +1,42 @@
 """Folders of class folders, such as ImageNet."""
 
 import contextlib
+import re
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from smoothjax import _checks
 from smoothjax.data import images
-from smoothjax.data.splits import Expected
+from smoothjax.data.splits import SPLIT_WORDS, Expected
 
-_EXTENSIONS = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
-_SPLIT_FOLDERS = {"train": ("train",), "test": ("test", "val", "valid", "validation")}
+_EXTENSIONS = re.compile(
+    r"\.(jpe?g?|jfif?|pjpe?g?|jp2|a?png|bmp|gif|tiff?|webp|avif|p[bgnp]m)", re.I
+)
+_LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini")
 
 
 class FolderSplit(images.ImageSplit):
     """Images in the order of torchvision's ImageFolder: by class folder, then by name."""
 
-    def __init__(self, root: Path, split: str, expected: Expected) -> None:
+    def __init__(self, root: Path, split: str, expected: Expected, upright: bool = True) -> None:
         folder = _split_folder(root, split)
-        self.undivided = folder == root
-        by_class = {child.name: _image_files(child) for child in _subfolders(folder)}
+        self.undivided, self.upright, skipped = folder == root, upright, list[Path]()
+        by_class = {child.name: _image_files(child, skipped) for child in _subfolders(folder)}
         by_class = {name: files for name, files in by_class.items() if files}
         if not by_class:
             raise ValueError(f"{folder} holds no class folders with images in them.")
-        self.classes = _class_names(list(by_class), folder, expected)
+        if skipped:
+            _checks.warn(
+                f"Skipped {len(skipped):,} files in {folder} whose names are not those of images, "
+                f"such as {skipped[0].relative_to(folder)}."
+            )
+        _note_inner_classes([folder / name for name in by_class])
+        named = _class_names(list(by_class), folder, expected)
+        self.classes, self.by_sorting = named or tuple(by_class), named is None
+        if self.by_sorting and (expected.num_classes or expected.input_shape):  # There is a model.
+            require_plain_order(self.classes, folder)
         label = {name: index for index, name in enumerate(self.classes)}
         self._files = [file for files in by_class.values() for file in files]
         labels = np.repeat([label[name] for name in by_class], list(map(len, by_class.values())))
@@ -37,7 +50,7 @@ class FolderSplit(images.ImageSplit):
 
 
 def _visible(path: Path) -> bool:
-    return not path.name.startswith((".", "__"))
+    return not path.name.startswith(".") and path.name.lower() not in _LITTER
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -45,31 +58,63 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(children, key=lambda child: child.name)
 
 
-def _image_files(folder: Path) -> list[str]:
-    files = (f for f in folder.iterdir() if f.suffix.lower() in _EXTENSIONS and _visible(f))
-    own = sorted(str(file) for file in files if not file.is_dir())
-    return own + [file for child in _subfolders(folder) for file in _image_files(child)]
+def _image_files(folder: Path, skipped: list[Path]) -> list[str]:
+    files = sorted((f for f in folder.iterdir() if _visible(f) and not f.is_dir()), key=str)
+    skipped += [file for file in files if not _EXTENSIONS.fullmatch(file.suffix)]
+    own = [str(file) for file in files if _EXTENSIONS.fullmatch(file.suffix)]
+    return own + [file for child in _subfolders(folder) for file in _image_files(child, skipped)]
 
 
 def _split_folder(root: Path, split: str) -> Path:
-    known = {name for names in _SPLIT_FOLDERS.values() for name in names}
-    present = {
-        child.name.lower(): child
-        for child in _subfolders(root)
-        if child.name.lower() in known and _subfolders(child)
-    }
-    if not present:
+    """The split's folder, such as test/, Testing/ or seg_test/; `root` if there are no splits."""
+    present: dict[str, list[tuple[int, Path]]] = {name: [] for name in SPLIT_WORDS}
+    exact = False
+    for child in filter(_subfolders, _subfolders(root)):
+        words = re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", child.name).lower())
+        words = [re.sub("(?<=.)(set|data|images)$", "", word) for word in words]
+        for name, known in SPLIT_WORDS.items():
+            if ranks := [known.index(word) for word in words if word in known]:
+                present[name].append(
+                    (min(ranks) + len(known) * (child.name.lower() not in known), child)
+                )
+                exact |= child.name.lower() in known
+    # A class may be called bullet_train, so a longer name counts only beside the other split.
+    if not exact and not all(present.values()):
         return root
-    for name in _SPLIT_FOLDERS[split]:
-        if name in present:
-            return present[name]
-    raise ValueError(
-        f"{root} has {', '.join(present)}, but no {' or '.join(_SPLIT_FOLDERS[split][:2])} folder."
-    )
+    if not present[split]:
+        found = ", ".join(child.name for each in present.values() for _, child in each)
+        raise ValueError(f"{root} has {found}, but no {split} folder.")
+    (rank, best), *others = sorted(present[split])
+    if others and others[0][0] == rank:
+        raise ValueError(
+            f"{root} has both {best.name} and {others[0][1].name}. Call the one to use {split}."
+        )
+    return best
 
 
-def _class_names(found: list[str], folder: Path, expected: Expected) -> tuple[str, ...]:
-    """All class names in label order. The folder may hold only some of them."""
+def _note_inner_classes(classes: list[Path]) -> None:
+    inner = {tuple(child.name for child in _subfolders(folder)) for folder in classes}
+    if len(classes) > 1 and len(inner) == 1 and len(names := inner.pop()) > 1:
+        _checks.warn(
+            f"The classes are taken to be {classes[0].name}, {classes[1].name} and so on, yet each "
+            f"holds the folders {names[0]} and {names[1]}. If there are splits, call them train "
+            "and test, and put the class folders inside them."
+        )
+
+
+def require_plain_order(classes: tuple[str, ...], source: object) -> None:
+    """For a model without class names, refuse numbers that sort otherwise as text."""
+    if all(name.isdecimal() for name in classes) and list(classes) != sorted(classes, key=int):
+        as_text, as_numbers = (", ".join(c[:3]) for c in (classes, sorted(classes, key=int)))
+        raise ValueError(
+            f"The order of the class folders in {source} is ambiguous: as text it is {as_text}, "
+            f"... and as numbers {as_numbers}, ... The model has no class names to settle it. Add "
+            "a classes.txt that lists every class folder in label order, one a line."
+        )
+
+
+def _class_names(found: list[str], folder: Path, expected: Expected) -> tuple[str, ...] | None:
+    """All class names in label order, or None to sort those found, which may be only some."""
     if expected.classes and set(found) <= set(expected.classes):
         return expected.classes
     for listing in (folder / "classes.txt", folder.absolute().parent / "classes.txt"):
@@ -84,7 +129,7 @@ def _class_names(found: list[str], folder: Path, expected: Expected) -> tuple[st
         if len(numbers) == len(found) and max(numbers) < size and not named_otherwise:
             return tuple(numbers.get(i, str(i)) for i in range(size))
     if not expected.classes and count in (None, len(found)):
-        return tuple(found)
+        return None
     unknown = sorted(set(found) - set(expected.classes or ()))
     problem = (
         f"the class folder {unknown[0]!r}, which the model does not know"

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from smoothjax.data.splits import Expected, Split, as_float, rescale
 
@@ -62,6 +62,8 @@ def random_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Imag
 class ImageSplit(Split):
     """Images that are decoded when they are asked for, so that memory stays bounded."""
 
+    upright = False  # whether to obey an image's EXIF orientation
+
     def __init__(self, labels: np.ndarray, num_classes: int, expected: Expected) -> None:
         self.labels, self.num_classes, self._expected = labels, num_classes, expected
         size, shape = expected.image_size, expected.input_shape
@@ -81,7 +83,10 @@ class ImageSplit(Split):
     def _common_shape(self) -> tuple[int, int, int]:
         """The first image's size, and three channels if any image has colour."""
         with self._open(0) as image:
-            height, width = image.height, image.width
+            on_its_side = self.upright and image.getexif().get(ExifTags.Base.Orientation) in range(
+                5, 9
+            )
+            height, width = image.size if on_its_side else image.size[::-1]
         for index in range(len(self)):
             with self._open(index) as image:
                 if not image.mode.startswith(_GREY_MODES):
@@ -92,17 +97,19 @@ class ImageSplit(Split):
         height, width, channels = self.input_shape
         size, name = self._expected.image_size, self._name(index)
         with self._open(index) as image:
+            if self.upright:
+                ImageOps.exif_transpose(image, in_place=True)
             if not size and image.size != (width, height):
                 raise ValueError(
                     f"{name} has size {image.width}x{image.height}, but {width}x{height} is "
-                    "expected. Resize the images, or give an image size (--image-size)."
+                    "expected. Resize the images, or give an image size (smoothjax's --image-size)."
                 )
-            if image.mode.startswith(_DEEP_MODES):
+            if deep := image.mode.startswith(_DEEP_MODES):
                 limits = self._expected.value_range or self._expected.training_range
                 if limits is None:
                     raise ValueError(
                         f"{name} has 16 or more bits a pixel, so its range must be stated, for "
-                        "example --range 0,65535."
+                        "example with smoothjax's --range 0,65535."
                     )
                 image = Image.fromarray(rescale(np.asarray(image), limits, name))
             else:
@@ -113,7 +120,9 @@ class ImageSplit(Split):
                 image = random_crop(image, size, np.random.default_rng([*seed, index]))
             elif size:
                 image = center_crop(image, size)
-            pixels = as_float(np.asarray(image)).reshape(height, width, -1)
+            pixels = np.asarray(image).reshape(height, width, -1)
+        limits = None if deep else self._expected.range_of(pixels)
+        pixels = rescale(pixels, limits, name) if limits else as_float(pixels)
         return np.broadcast_to(pixels, self.input_shape)
 
     def inputs(self, indices: Any, seed: tuple[int, ...] | None = None) -> np.ndarray:

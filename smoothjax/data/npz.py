@@ -1,18 +1,24 @@
 """Users' own arrays in .npz files."""
 
 import math
+import re
 import zipfile
 import zlib
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from smoothjax import _files
-from smoothjax.data.splits import ArraySplit, Expected, rescale
+from smoothjax.data.splits import SPLIT_WORDS, ArraySplit, Expected, rescale
 
-_PAIRS = (("x", "y"), ("images", "labels"), ("data", "target"), ("data", "labels"),
-          ("features", "labels"), ("inputs", "targets"), ("x", "labels"))  # fmt: skip
-_SPLIT_WORDS = {"train": ("train",), "test": ("test", "val", "valid")}
+_INPUTS = ("x", "images", "data", "features", "inputs")
+_LABELS = ("y", "labels", "target", "targets", "label")
+_WORDS = {
+    "train": (*SPLIT_WORDS["train"], "trn", "tr"),
+    "test": (*SPLIT_WORDS["test"], "tst", "te"),
+}
+_PLAIN = ""  # The split of arrays whose keys name none.
 _CHANNELS = (1, 3, 4)
 
 
@@ -21,8 +27,18 @@ def load(path: Path, split: str, expected: Expected) -> ArraySplit:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
-            x_key, y_key = _keys(list(members), split, path)
+            pairs = _pairs(members)
+            word = _choose(pairs, list(members), split, path)
+            x_key, y_key = pairs[word]
             x, y = (_read(archive, members[key], path) for key in (x_key, y_key))
+            if word == _PLAIN:
+                used = {key for pair in pairs.values() for key in pair}
+                left = {
+                    k: _header(archive, m, path)[0]
+                    for k, m in members.items()
+                    if k not in used and m.endswith(".npy")
+                }
+                _refuse_stray_split(left, x.shape, path)
     except (zipfile.BadZipFile, EOFError, zlib.error, NotImplementedError) as error:
         raise ValueError(f"{path} is truncated, or not an .npz file ({error}).") from error
     source = f"{x_key} in {path}"
@@ -32,25 +48,49 @@ def load(path: Path, split: str, expected: Expected) -> ArraySplit:
     if len(labels) != len(x):
         raise ValueError(f"{path} has {len(x)} inputs but {len(labels)} labels.")
     data = ArraySplit(_as_values(_as_layout(x, expected), expected, source), labels, width)
-    data.undivided = "_" not in x_key
+    data.undivided = list(pairs) == [_PLAIN]
     return data
 
 
-def _keys(present: list[str], split: str, path: Path) -> tuple[str, str]:
-    patterns = [p for word in _SPLIT_WORDS[split] for p in (f"{{}}_{word}", f"{word}_{{}}")]
-    for pattern in (*patterns, "{}"):
-        for pair in _PAIRS:
-            x_key, y_key = (pattern.format(name) for name in pair)
-            if x_key in present and y_key in present:
-                return x_key, y_key
+def _pairs(keys: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """The keys of the inputs and the labels, for each split word. x_test is xtest and test-x."""
+    bare = {re.sub(r"[\W_]", "", key): key for key in keys}
+
+    def find(word: str, roles: tuple[str, ...]) -> str | None:
+        names = (name for role in roles for name in (role + word, word + role))
+        return next((bare[name] for name in names if name in bare), None)
+
+    words = (*_WORDS["train"], *_WORDS["test"], _PLAIN)
+    found = {word: (find(word, _INPUTS), find(word, _LABELS)) for word in words}
+    return {word: (x, y) for word, (x, y) in found.items() if x and y}
+
+
+def _choose(pairs: Collection[str], keys: list[str], split: str, path: Path) -> str:
+    """The split's word. Plain keys beside a test set are the training set."""
+    beside_training = any(word in pairs for word in _WORDS["train"])
+    for word in _WORDS[split] if beside_training else (*_WORDS[split], _PLAIN):
+        if word in pairs:
+            return word
     raise ValueError(
-        f"{path} has the keys {', '.join(present) or '(none)'}, and no {split} data among them. "
+        f"{path} has the keys {', '.join(keys) or '(none)'}, and no {split} data among them. "
         f"Name the arrays x and y, images and labels, or x_{split} and y_{split}."
     )
 
 
-def _read(archive: zipfile.ZipFile, member: str, path: Path) -> np.ndarray:
-    """One array, whose header is checked before its memory is allocated."""
+def _refuse_stray_split(
+    shapes: dict[str, tuple[int, ...]], like: tuple[int, ...], path: Path
+) -> None:
+    """Unread arrays that look like more examples would leave the training rows as the test set."""
+    for key, shape in shapes.items():
+        labelled = any(k != key and s[:1] == shape[:1] and len(s) <= 2 for k, s in shapes.items())
+        if shape[1:] == like[1:] and (labelled or re.search("train|test|val", key)):
+            raise ValueError(
+                f"{path} also holds {key}, of shape {shape}, which may be another split. Name the "
+                "arrays x_train, y_train, x_test and y_test, or leave it out."
+            )
+
+
+def _header(archive: zipfile.ZipFile, member: str, path: Path) -> tuple[tuple[int, ...], np.dtype]:
     source, npy = f"{member} in {path}", np.lib.format
     with archive.open(member) as file:
         try:
@@ -60,6 +100,12 @@ def _read(archive: zipfile.ZipFile, member: str, path: Path) -> np.ndarray:
             )
         except ValueError as error:
             raise ValueError(f"{source} is not a NumPy array ({error}).") from error
+    return shape, dtype
+
+
+def _read(archive: zipfile.ZipFile, member: str, path: Path) -> np.ndarray:
+    """One array, whose header is checked before its memory is allocated."""
+    source, (shape, dtype) = f"{member} in {path}", _header(archive, member, path)
     if dtype.kind not in "biuf":
         raise ValueError(
             f"{source} holds {dtype}, not numbers. Pickled objects are never loaded; save inputs "
@@ -70,7 +116,7 @@ def _read(archive: zipfile.ZipFile, member: str, path: Path) -> np.ndarray:
     if declared > archive.getinfo(member).file_size:
         raise ValueError(f"{source} is truncated: it declares {declared:,} bytes and has fewer.")
     with archive.open(member) as file:
-        return npy.read_array(file, allow_pickle=False)
+        return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def _as_labels(y: np.ndarray, source: str) -> tuple[np.ndarray, int | None]:
@@ -104,15 +150,13 @@ def _as_layout(x: np.ndarray, expected: Expected) -> np.ndarray:
 
 
 def _as_values(x: np.ndarray, expected: Expected, source: str) -> np.ndarray:
-    if expected.value_range is not None:
-        return rescale(x, expected.value_range, source)
+    if limits := expected.range_of(x):
+        return rescale(x, limits, source)
     if x.dtype == np.uint8:
         return x
-    if expected.training_range and (x.dtype.kind != "f" or x.min() < 0 or x.max() > 1):
-        return rescale(x, expected.training_range, source)
     if x.dtype.kind in "iu" and x.ndim > 2:
         raise ValueError(
             f"{source} holds {x.dtype} images with values from {x.min()} to {x.max()}. Their "
-            "range must be stated, for example --range 0,65535 or --range 0,255."
+            "range must be stated, for example with smoothjax's --range 0,65535 or --range 0,255."
         )
     return x if x.dtype.kind == "f" else x.astype(np.float32)

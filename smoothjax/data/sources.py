@@ -71,4 +71,4 @@ def _imagenet(split: str, expected: Expected) -> Split:
     expected = expected._replace(
         image_size=expected.image_size or 224, num_classes=expected.num_classes or 1000
     )
-    return FolderSplit(root, split, expected)
+    return FolderSplit(root, split, expected, upright=False)  # The field ignores EXIF here.

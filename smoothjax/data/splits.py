@@ -9,7 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from smoothjax import _checks
+
 UNIT_RANGE = (0.0, 1.0)
+# What files and folders call each split, best first.
+SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "test": ("test", "testing", "val", "valid", "validation"),
+}
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
@@ -21,7 +28,7 @@ class Expected(NamedTuple):
         image_size: Resize and crop images to this square, as is usual for ImageNet.
         value_range: The stored values that stand for 0 and 1, where the type does not say.
         training_range: The `value_range` of the model's training data. It stands in for that,
-            except on bytes and on floats that are already in [0, 1].
+            except on floats that are already in [0, 1], and on bytes if it reaches past 255.
     """
 
     input_shape: tuple[int, ...] | None = None
@@ -30,6 +37,15 @@ class Expected(NamedTuple):
     image_size: int | None = None
     value_range: tuple[float, float] | None = None
     training_range: tuple[float, float] | None = None
+
+    def range_of(self, x: np.ndarray) -> tuple[float, float] | None:
+        """The stored values of `x` that stand for 0 and 1, if they were stated."""
+        if self.value_range or not self.training_range:
+            return self.value_range
+        if x.dtype == np.uint8 and x.ndim != 2 and self.training_range[1] > 255:
+            return None
+        scaled = x.dtype.kind == "f" and x.min() >= 0 and x.max() <= 1
+        return None if scaled else self.training_range
 
 
 class Split(abc.ABC):
@@ -85,7 +101,7 @@ class Split(abc.ABC):
 
 
 class ArraySplit(Split):
-    """Examples in memory. `x` holds floats, or bytes that stand for x / 255."""
+    """Examples in memory. `x` holds floats or bytes. An image's bytes stand for x / 255."""
 
     def __init__(
         self,
@@ -104,10 +120,13 @@ class ArraySplit(Split):
                 f"{len(x)} inputs need as many integer labels; got {labels.dtype} of shape "
                 f"{labels.shape}."
             )
-        if labels.min() < 0 or labels.max() >= 2**20:
+        if labels.min() < 0 or labels.max() >= _checks.MAX_CLASSES:
             bad = labels.min() if labels.min() < 0 else labels.max()
-            raise ValueError(f"Label {bad} is out of range: classes are numbered from 0.")
-        if x.dtype != np.uint8:
+            raise ValueError(
+                f"Label {bad} (input {np.argmax(labels == bad)}) is out of range: classes are "
+                f"numbered from 0, and there may be {_checks.MAX_CLASSES:,}."
+            )
+        if x.dtype != np.uint8 or x.ndim == 2:  # A table keeps its own units.
             with np.errstate(over="ignore"):
                 x = x.astype(np.float32, copy=False)
             if not np.isfinite([low := x.min(), high := x.max()]).all():

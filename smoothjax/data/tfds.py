@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import threading
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from smoothjax.data import images
+from smoothjax.data.download import DataUnavailableError
 from smoothjax.data.splits import Expected
 
 
@@ -18,14 +20,23 @@ class TfdsSplit(images.ImageSplit):
     def __init__(self, name: str, split: str, expected: Expected) -> None:
         try:
             import tensorflow_datasets as tfds
+            from tensorflow_datasets.core import read_only_builder
         except ImportError as error:
             raise ValueError(
                 f'tfds:{name} needs the tfds extra: pip install ".[tfds]" in the checkout.'
             ) from error
+        offline = os.environ.get("SMOOTHJAX_OFFLINE")
         try:
-            builder = tfds.builder(name, file_format="array_record")
-            builder.download_and_prepare()
+            if offline:  # Even making a builder asks a server about the set.
+                builder = read_only_builder.builder_from_files(name, file_format="array_record")
+            else:
+                builder = tfds.builder(name, file_format="array_record")
+                builder.download_and_prepare()
         except Exception as error:  # TFDS has no common base for what a builder may raise.
+            if offline:
+                raise DataUnavailableError(
+                    f"tfds:{name} is not prepared on disk, and SMOOTHJAX_OFFLINE is set."
+                ) from error
             reason = (str(error).strip() or type(error).__name__).splitlines()[0]
             raise ValueError(
                 f"tfds:{name} could not be opened or prepared ({reason}). Some sets need "

@@ -1,9 +1,5 @@
-"""Linen modules, their linearisation, and weight import."""
+"""Plain linen modules, which know nothing of the hardware, and PyTorch weights for them."""
 
-from smoothjax.models.importing import import_weights
-from smoothjax.models.lenet import LeNet
-from smoothjax.models.mlp import MLP
-from smoothjax.models.registry import build
-from smoothjax.models.resnet import CifarResNet, PreActResNet18, ResNet50
+import lazy_loader
 
-__all__ = ["MLP", "CifarResNet", "LeNet", "PreActResNet18", "ResNet50", "build", "import_weights"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

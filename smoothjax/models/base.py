@@ -7,15 +7,24 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from smoothjax import _checks
+
 Statistic = float | tuple[float, ...]
 
 
 class Provenance(NamedTuple):
-    """What a saved model expects. `load_model` attaches it, so that misuse can be named."""
+    """What a saved model expects. `load_model` attaches it, so that misuse can be named.
+
+    Attributes:
+        training_data: Digests by which its training data is known again.
+        binding: Whether other shapes and ranges are errors. A user's model may take them.
+    """
 
     input_shape: tuple[int, ...]
     input_range: tuple[float, float] | None
     sigma: float | None
+    training_data: frozenset[str] = frozenset()
+    binding: bool = True
 
 
 class Network(nn.Module, kw_only=True):
@@ -43,12 +52,14 @@ class Network(nn.Module, kw_only=True):
         smallest = min(self.std) if isinstance(self.std, tuple) else self.std
         if not smallest > 0:
             raise ValueError(f"std must be positive, got {self.std}.")
+        _checks.whole("num_classes", getattr(self, "num_classes", 1), maximum=_checks.MAX_CLASSES)
         super().__post_init__()
 
     @nn.nowrap
     def normalize(self, x: jax.Array) -> jax.Array:
         """(x - mean) / std."""
-        return (x - jnp.asarray(self.mean, x.dtype)) / jnp.asarray(self.std, x.dtype)
+        mean, std = (jnp.array(value, x.dtype, ndmin=x.ndim) for value in (self.mean, self.std))
+        return (x - mean) / std
 
 
 def _frozen(value: object) -> object:

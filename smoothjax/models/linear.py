@@ -12,31 +12,28 @@ from flax import nnx
 from smoothjax.models.base import Network
 
 
-def accepts(model: nn.Module, argument: str) -> bool:
-    """Whether the module's `__call__` has a parameter of this name."""
-    return argument in inspect.signature(type(model).__call__).parameters
-
-
-def mode(model: nn.Module, train: bool) -> dict[str, Any]:
-    """The argument that selects training or evaluation, if the module has one."""
-    return {"train": train} if accepts(model, "train") else {}
-
-
-def linearize(model: Any) -> Callable[[Any, jax.Array], jax.Array]:
+def linearize(
+    model: Any, functions_are_linear: bool = True
+) -> Callable[[Any, jax.Array], jax.Array]:
     """The model without its non-linear parts, as `(params, x) -> logits`.
 
-    A linen module must take `linear=True`. A plain function is taken to be linearised already.
+    A linen module must take `linear=True`. A plain function is taken to be linearised already,
+    unless it is the model in training.
     """
-    if isinstance(model, nn.Module) and accepts(model, "linear"):
+    if (
+        isinstance(model, nn.Module)
+        and "linear" in inspect.signature(type(model).__call__).parameters
+    ):
         if isinstance(model, Network) and getattr(model, "dtype", None) is not None:
             model = model.clone(dtype=None)
         return lambda params, x: model.apply(params, x, linear=True)
-    if callable(model) and not isinstance(model, nn.Module | nnx.Module):
+    if functions_are_linear and callable(model) and not isinstance(model, nn.Module | nnx.Module):
         return model
     raise TypeError(
         f"A {type(model).__name__} cannot be linearised automatically. Give a linen module's "
         "__call__ an argument `linear` that removes activations and averages instead of "
-        "max-pooling, or pass that map as a function (params, x) -> logits."
+        "max-pooling, or pass that map to correlation_penalty as a function (params, x) -> logits. "
+        "The cosine and spectral penalties work on any model."
     )
 
 

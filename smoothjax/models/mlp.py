@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 
+from smoothjax import _checks
 from smoothjax.models.base import Network, activate
 
 
@@ -12,6 +13,12 @@ class MLP(Network):
     hidden: tuple[int, ...] = (32, 32, 32)
     num_classes: int = 10
     use_bias: bool = True
+
+    def __post_init__(self) -> None:
+        _checks.whole("The number of hidden layers", len(self.hidden), 0, _checks.MAX_DEPTH)
+        for width in self.hidden:
+            _checks.whole("Each hidden width", width)
+        super().__post_init__()
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False, linear: bool = False) -> jax.Array:

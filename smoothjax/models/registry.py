@@ -28,14 +28,9 @@ NORMALIZATIONS: dict[str, tuple[Statistic, Statistic]] = {
 }
 
 
-def is_builtin(model: object) -> bool:
-    """Whether `model` is one of ours. A subclass may compute anything, so it is not."""
-    return type(model) in _CLASSES.values()
-
-
 def build(arch: str, num_classes: int, **fields: Any) -> Network:
     """The module called `mlp`, `lenet`, `cifar_resnet<depth>`, `resnet50` or `preact_resnet18`."""
-    if match := re.fullmatch(r"cifar_resnet(\d{1,4})", arch):
+    if match := re.fullmatch(r"cifar_resnet(\d{1,18})", arch):
         cls: type[Network] = CifarResNet
         fields["depth"] = int(match[1])
     elif arch in _NAMED:
@@ -51,8 +46,8 @@ def build(arch: str, num_classes: int, **fields: Any) -> Network:
 
 
 def describe(model: object) -> dict[str, Any] | None:
-    """The architecture as JSON values, or None for a user's own module."""
-    if not (isinstance(model, Network) and is_builtin(model)):
+    """The architecture as JSON values, or None for a user's own module or subclass."""
+    if not (isinstance(model, Network) and type(model) in _CLASSES.values()):
         return None
     skipped = ("parent", "name", "provenance")
     fields = {f.name: getattr(model, f.name) for f in dataclasses.fields(model)}

@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from smoothjax import _checks
 from smoothjax.models.base import Network, activate
-from smoothjax.models.convolutions import kept, several_pixels
 
 
 class _Layers(NamedTuple):
@@ -17,12 +17,7 @@ class _Layers(NamedTuple):
     linear: bool
     dtype: Any
 
-    @property
-    def cpu_inference(self) -> bool:
-        return not (self.train or self.linear) and jax.default_backend() == "cpu"
-
     def conv(self, name: str, x: jax.Array, channels: int, size: int, stride: int = 1) -> jax.Array:
-        narrow = channels == 16 and stride == 1 and x.shape[2] % 4 == 0
         # Explicit padding: "SAME" pads one side only at stride 2.
         return nn.Conv(
             channels,
@@ -31,7 +26,6 @@ class _Layers(NamedTuple):
             padding=size // 2,
             use_bias=False,
             dtype=self.dtype,
-            conv_general_dilated=several_pixels if narrow and self.cpu_inference else None,
             kernel_init=nn.initializers.variance_scaling(2.0, "fan_out", "normal"),
             name=name,
         )(x)
@@ -65,8 +59,7 @@ class _Block(nn.Module):
         stride = max(stride for _, _, stride in self.convs)
         if stride > 1 or x.shape[-1] != y.shape[-1]:
             x = make.norm("downsample_1", make.conv("downsample_0", x, y.shape[-1], 1, stride))
-        y = make.relu(x + y)
-        return kept(y) if make.cpu_inference else y
+        return make.relu(x + y)
 
 
 def _images(model: Network, x: jax.Array) -> jax.Array:
@@ -89,6 +82,7 @@ class CifarResNet(Network):
     dtype: Any = None
 
     def __post_init__(self) -> None:
+        _checks.whole("depth", self.depth, maximum=_checks.MAX_DEPTH)
         if self.depth < 8 or self.depth % 6 != 2:
             raise ValueError(f"depth must be 6k + 2 (8, 14, 20, ..., 110), got {self.depth}.")
         super().__post_init__()

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from smoothjax import _files
+from smoothjax import _files, _schemas
 from smoothjax.results import parsing
-from smoothjax.smoothing.decisions import ABSTAIN, Rule
+from smoothjax.results.decisions import ABSTAIN, Rule
 
 FORMAT_VERSION = 1
 _FIELD = ("idx", "label", "predict", "radius", "correct", "time")
@@ -18,13 +18,21 @@ _VOTES = ("selected", "count", "runner_up_count", "n")
 COLUMNS = {
     "certify": (*_FIELD, *_VOTES, "p_lower"),
     "certify_at": (*_FIELD, "selected", "n", "at_radius"),
+    "certify_radii": (*_FIELD, "selected", "n", "top_radius"),
     "predict": (*(name for name in _FIELD if name != "radius"), *_VOTES),
 }
 # Entries of the settings file that decide the rows. A resume or a merge needs them all equal.
 IDENTITY = (
-    "kind", "settings", "seed", "generator", "sampler", "stream_version", "model_sha256",
-    "indices", "data_sha256",
-)  # fmt: skip
+    "kind",
+    "settings",
+    "seed",
+    "generator",
+    "sampler",
+    "stream_version",
+    "model_sha256",
+    "indices",
+    "data_sha256",
+)
 
 
 def settings_path(log: Path) -> Path:
@@ -37,10 +45,19 @@ def read_settings(log: Path) -> dict[str, Any] | None:
     path = settings_path(log)
     if not path.is_file():
         return None
-    meta = _files.read_versioned(path, FORMAT_VERSION)
-    if missing := [name for name in (*IDENTITY, "shard") if name not in meta]:
-        raise ValueError(f"{path} is corrupt: it lacks {', '.join(missing)}.")
-    return meta
+    return _files.read_versioned(path, FORMAT_VERSION, _schemas.LogSettings)
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], *more: str) -> list[str]:
+    """What keeps two runs from giving the same rows, among `IDENTITY` and `more`."""
+    changed = _files.differences(stored, {name: wanted[name] for name in (*IDENTITY, *more)})
+    old, new = (np.array(meta.get("model_probe") or ()) for meta in (stored, wanted))
+    if not changed and old.size and new.size:
+        # Other hardware rounds otherwise, and a 16-bit model shows it.
+        slack = 1e-4 if stored.get("hardware") == wanted.get("hardware") else 1e-2
+        if old.shape != new.shape or np.abs(old - new).max() > slack * np.abs(old).max():
+            return ["the model gives other logits on the probe inputs"]
+    return changed
 
 
 def pack_indices(indices: np.ndarray) -> Any:
@@ -84,17 +101,31 @@ class Log:
 
     @property
     def kind(self) -> str:
-        """ "certify", "certify_at" or "predict"."""
-        if "at_radius" in self.columns or (self.meta and self.meta["kind"] == "certify_at"):
-            return "certify_at"
+        """One of "certify", "certify_at", "certify_radii" and "predict"."""
+        for kind, column in (("certify_at", "at_radius"), ("certify_radii", "top_radius")):
+            if column in self.columns or (self.meta and self.meta["kind"] == kind):
+                return kind
         return "certify" if "radius" in self.columns else "predict"
+
+    @property
+    def radii(self) -> list[float] | None:
+        """The only radii that a log with early stopping answers for; None for any other log."""
+        if self.kind == "certify_at":
+            return [self.settings["radius"]] if "radius" in self.settings else []
+        if self.kind != "certify_radii":
+            return None
+        if self.meta:
+            return self.settings["radii"]
+        return np.union1d(self["radius"][self["predict"] != ABSTAIN], self["top_radius"]).tolist()
 
     @property
     def settings(self) -> dict[str, Any]:
         """What is known of sigma, n, alpha and so on."""
         if self.meta:
             return self.meta["settings"]
-        known = {"n": "n"} if self.kind != "certify_at" else {"radius": "at_radius"}
+        known = {"certify_at": {"radius": "at_radius"}, "certify_radii": {}}.get(
+            self.kind, {"n": "n"}
+        )
         return {k: self[c][0].item() for k, c in known.items() if c in self.columns and len(self)}
 
     @property
@@ -105,7 +136,7 @@ class Log:
     @property
     def finished(self) -> bool | None:
         """Whether the run reached its end; None if nothing tells."""
-        if self.cut_off:
+        if self.cut_off or not len(self):
             return False
         return len(self) == self.planned if self.meta else None
 
@@ -129,10 +160,13 @@ class Log:
         radius, p_lower = rule.apply(self["count"], self["runner_up_count"], self.settings["sigma"])
         predict = np.where(radius > 0, self["selected"], ABSTAIN)
         columns = self.columns | {
-            "radius": radius, "p_lower": p_lower, "predict": predict,
+            "radius": radius,
+            "p_lower": p_lower,
+            "predict": predict,
             "correct": predict == self["label"],
-        }  # fmt: skip
-        meta = self.meta | {"settings": self.settings | changes}
+        }
+        before = {name: self.settings[name] for name in changes} | self.meta.get("recomputed", {})
+        meta = self.meta | {"settings": self.settings | changes, "recomputed": before}
         return dataclasses.replace(self, columns=columns, meta=meta)
 
 
@@ -144,7 +178,7 @@ def read_log(path: _files.PathLike) -> Log:
     if meta and (strays := np.setdiff1d(columns["idx"], planned_indices(meta))).size:
         raise ValueError(
             f"{path} has a row for idx {strays[0]}, which {settings_path(path).name} does not "
-            "plan. The two do not belong together; join shards with report --merge."
+            "plan. The two do not belong together; join shards with `smoothjax report --merge`."
         )
     return Log(str(path), columns, meta, cut_off)
 
@@ -156,7 +190,7 @@ def merge_logs(logs: Sequence[Log]) -> Log:
         if (log.meta is None) != (first.meta is None) or set(log.columns) != set(first.columns):
             raise ValueError(f"{first.name} and {log.name} are not the same kind of log.")
         if first.meta and log.meta:
-            changed = _files.differences(first.meta, {name: log.meta[name] for name in IDENTITY})
+            changed = differences(first.meta, log.meta)
         else:
             changed = _files.differences(first.settings, log.settings)
         if changed:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from smoothjax import _checks
+from smoothjax.results import confidence
+from smoothjax.results.decisions import ABSTAIN
 from smoothjax.results.logs import Log
-from smoothjax.smoothing import confidence
-from smoothjax.smoothing.decisions import ABSTAIN
 
 DEFAULT_RADII = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)
 _UNKNOWN_UNITS = "L2 distance in the units of the certified inputs (not recorded in this log)"
@@ -17,16 +17,17 @@ _UNKNOWN_UNITS = "L2 distance in the units of the certified inputs (not recorded
 def certified_accuracy(log: Log, radii: Sequence[float] | np.ndarray) -> np.ndarray:
     """The share of inputs that are correct with a radius of at least r, for each r.
 
-    NaN where the log cannot tell: a `certify_at` log answers for its own radius only.
+    NaN where the log cannot tell: one with early stopping answers for its own radii only.
     """
     wanted = np.asarray(radii, np.float64)
     if log.kind == "predict" or not len(log):
         return np.full(wanted.shape, np.nan)
-    ordered = np.sort(log["radius"][log["correct"]])
+    ordered, own = np.sort(log["radius"][log["correct"]]), np.array(log.radii or [np.nan])
+    if log.radii is not None:  # 3 * 0.1 stands for 0.3.
+        near = np.isclose(wanted[..., None], own, rtol=1e-12, atol=0)
+        wanted = np.where(near.any(-1), own[near.argmax(-1)], np.nan)
     shares = (len(ordered) - np.searchsorted(ordered, wanted)) / len(log)
-    if log.kind == "certify_at":
-        return np.where(wanted == log.settings["radius"], shares, np.nan)
-    return shares
+    return np.where(np.isnan(wanted), np.nan, shares)
 
 
 def average_radius(log: Log) -> float | None:
@@ -64,8 +65,8 @@ def _interval(share: float | None, size: int, level: float) -> list[float] | Non
 
 
 def default_radii(logs: Sequence[Log]) -> list[float]:
-    """The field's usual radii, and those of any `certify_at` logs."""
-    own = {log.settings["radius"] for log in logs if "radius" in log.settings}
+    """The field's usual radii, and those of any logs with early stopping."""
+    own = {radius for log in logs for radius in log.radii or ()}
     return sorted(own | set(DEFAULT_RADII if any(log.kind == "certify" for log in logs) else ()))
 
 
@@ -78,9 +79,7 @@ def summarize(
     """
     level = _checks.probability("level", level)
     radii = default_radii([log]) if radii is None else radii
-    radii = [_checks.non_negative("radius", radius) for radius in radii]
-    if not len(log):
-        raise ValueError(f"{log.name} has no rows yet: the run is unfinished.")
+    radii = _checks.radii(list(radii)) if len(radii) else []
     shares, cap = _listed(certified_accuracy(log, radii)), radius_cap(log)
     per_class = []
     for label in np.unique(log["label"]).tolist():
@@ -96,7 +95,7 @@ def summarize(
         **_basics(log, radii),
         "intervals": [_interval(share, len(log), level) for share in shares],
         "interval_level": level,
-        "majority_baseline": max(part["examples"] for part in per_class) / len(log),
+        "majority_baseline": max((part["examples"] / len(log) for part in per_class), default=None),
         "radius_cap": cap,
         "past_cap": [cap is not None and radius > cap for radius in radii],
         "units": (log.meta or {}).get("units", _UNKNOWN_UNITS),
@@ -109,7 +108,7 @@ def summarize(
 def _basics(log: Log, radii: Sequence[float]) -> dict[str, Any]:
     return {
         "examples": len(log),
-        "accuracy": None if log.kind == "certify_at" else float(log["correct"].mean()),
+        "accuracy": float(log["correct"].mean()) if log.radii is None and len(log) else None,
         "abstentions": int(np.count_nonzero(log["predict"] == ABSTAIN)),
         "acr": average_radius(log),
         "certified_accuracy": _listed(certified_accuracy(log, radii)),
@@ -122,9 +121,20 @@ def _notes(log: Log) -> list[str]:
         notes.append("Unfinished: the last line is cut off and was left out.")
     if log.planned is not None and len(log) < log.planned:
         notes.append(f"Unfinished: {len(log):,} of {log.planned:,} planned inputs.")
+    elif not len(log):
+        notes.append("Unfinished: it has no rows yet.")
+    if log.meta and log.meta.get("training_data"):
+        notes.append("The model was trained on these examples, so this is no test accuracy.")
+    if before := (log.meta or {}).get("recomputed"):
+        changes = (f"{k}={log.settings[k]} (the run had {old})" for k, old in before.items())
+        notes.append(f"Radii recomputed from the stored votes with {' and '.join(changes)}.")
+    if log.kind == "certify_radii":
+        notes.append("Stopped early: inputs whose selected class is wrong count as abstentions.")
     if log.meta and log.meta["shard"][1] > 1:
         notes.append(
-            "Shard {}/{} of a larger run; join them with --merge.".format(*log.meta["shard"])
+            "Shard {}/{} of a larger run; join them with `smoothjax report --merge`.".format(
+                *log.meta["shard"]
+            )
         )
     if cause := likely_cause(log):
         notes.append(cause)
@@ -145,14 +155,14 @@ def likely_cause(log: Log) -> str | None:
     if quiet.get("weight_noise", 0) > 0.4:
         cause = (
             f"the weight noise ({settings['weight_sigma']}) is too large; lower it, or use "
-            "--weight-sigma auto"
+            "`smoothjax certify --weight-sigma auto`"
         )
     elif sigma and trained is not None and not trained / 1.5 <= sigma <= trained * 1.5:
         cause = f"a sigma mismatch: sigma={sigma:g}, for a model trained at {trained:g}"
     elif quiet.get("any_noise", 1) <= 0.4:
         cause = "the model is wrong even without noise; check its normalisation and the labels"
-    elif log.kind == "certify_at":
-        cause = f"radius {settings['radius']:g} is too large for this sigma and n"
+    elif log.radii:
+        cause = f"radius {log.radii[0]:g} is too large for this sigma and n"
     elif abstained > 0.5 and settings.get("n", 1000) < 100:
         cause = f"n={settings['n']} is too small"
     elif "any_noise" in quiet:

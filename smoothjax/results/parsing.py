@@ -1,20 +1,21 @@
 """Reading a log's table, as our writer, the field's scripts or a spreadsheet left it."""
 
-import codecs
 import csv
+import io
 import math
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import webencodings
 
 from smoothjax import _checks, _files
 
 _REQUIRED = ("idx", "label", "predict", "correct")
 _INTEGERS = ("idx", "label", "predict", "selected", "count", "runner_up_count", "n")
-_REALS = ("radius", "p_lower", "at_radius")
+_REALS = ("radius", "p_lower", "at_radius", "top_radius")
+_RADIUS_NAMES = re.compile(r"((certified|cert|robust)_?)?(l2_?)?(radius|radii)(_l2)?")
 _TRUTHS = {"true": True, "false": False, "yes": True, "no": False}
 _HEADER_LINES = 50
 _REAL = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
@@ -27,8 +28,7 @@ Row = tuple[int, list[str]]  # line number, cells
 
 def parse(path: Path) -> tuple[dict[str, np.ndarray], bool]:
     """The known columns, and whether an incomplete last line was left out."""
-    text = _decode(path)
-    lines = re.split(r"\r\n|\n|\r", text)
+    lines = _lines(path)
     start, delimiter, header = _find_header(lines, path)
     rows = [
         (number, cells)
@@ -37,13 +37,15 @@ def parse(path: Path) -> tuple[dict[str, np.ndarray], bool]:
     ]
     width = max(index for index, name in enumerate(header) if name) + 1
     cut_off = False
-    if rows and rows[-1][0] == len(lines):  # The last line has no line ending.
+    if rows and not lines[rows[-1][0] - 1].endswith("\n"):
         number, cells = rows[-1]
         cut_off = len(cells) < width or not cells[width - 1]
-        fate = "is cut off and was left out" if cut_off else (
-            "has no line ending and may be cut off; it has every column, so it is counted"
-        )  # fmt: skip
-        warnings.warn(f"{path}: line {number} {fate}.", _checks.SmoothjaxWarning, stacklevel=3)
+        fate = (
+            "is cut off and was left out"
+            if cut_off
+            else ("has no line ending and may be cut off; it has every column, so it is counted")
+        )
+        _checks.warn(f"{path}: line {number} {fate}.")
         rows = rows[:-1] if cut_off else rows
     for number, cells in rows:
         if len(cells) < width or any(cells[width:]):
@@ -51,31 +53,46 @@ def parse(path: Path) -> tuple[dict[str, np.ndarray], bool]:
                 f"{path}, line {number}: {len(cells)} fields where the header has {width}. The "
                 "line is cut off or garbled; repair or delete it."
             )
+    header = _with_radius(header, path)
     table = _Table(path, header, rows)
     columns = {name: table.integers(name) for name in _INTEGERS if name in header}
-    columns |= {name: table.reals(name) for name in _REALS if name in header}
     columns["correct"] = table.truths("correct")
+    columns |= {name: table.reals(name, columns["correct"]) for name in _REALS if name in header}
     table.check(columns)
     return columns, cut_off
 
 
-def _decode(path: Path) -> str:
+def _lines(path: Path) -> list[str]:
     _files.check_size(path.stat().st_size, str(path))
     content = path.read_bytes()
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise ValueError(f"{path} is a workbook or an archive. Save the log as TSV or CSV text.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    # Only titles can hold anything but ASCII, so their encoding does not matter.
-    return content.decode("utf-8-sig", "replace").rstrip("\x1a")
+    text, _ = webencodings.decode(content, "utf-8")
+    return io.StringIO(text.rstrip("\x1a"), newline=None).readlines()
+
+
+def _with_radius(header: list[str], path: Path) -> list[str]:
+    """The header, with a column such as certified_radius under our name for it."""
+    if "radius" in header:
+        return header
+    if len(known := [name for name in header if _RADIUS_NAMES.fullmatch(name)]) == 1:
+        return ["radius" if name == known[0] else name for name in header]
+    if others := [name for name in header if re.search("radi[ui]|^(r|rad)$", name)]:
+        _checks.warn(
+            f"{path} is read as a log of predictions, without radii. If its column {others[0]} "
+            "holds the certified L2 radius, rename it to radius."
+        )
+    return header
 
 
 def _rows(lines: list[str], start: int, delimiter: str, path: Path) -> Iterator[Row]:
     for number, line in enumerate(lines[start:], start + 1):
         try:
-            cells = line.split() if delimiter == " " else next(
-                csv.reader([line], delimiter=delimiter, skipinitialspace=True), []
-            )  # fmt: skip
+            cells = (
+                line.split()
+                if delimiter == " "
+                else next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            )
         except csv.Error as error:
             raise ValueError(f"{path}, line {number} is not a row of a log ({error}).") from error
         if not line.startswith("# "):  # A comment, unlike a spreadsheet's #N/A.
@@ -97,9 +114,10 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
                     if twice := [name for name in names if name and names.count(name) > 1]:
                         raise ValueError(f"{path} has two columns called {twice[0]}.")
                     return index, delimiter, names
+    what = "not a log" if any(map(str.strip, lines)) else "empty"
     lacking = ", ".join(name for name in _REQUIRED if name not in closest)
     raise ValueError(
-        f"{path} is {'not a log' if any(lines) else 'empty'}: no header has the columns {lacking}. "
+        f"{path} is {what}: no header has the columns {lacking}. "
         "A log starts with: idx label predict radius correct time."
     )
 
@@ -130,10 +148,12 @@ class _Table:
                 raise self.fail(row, column, "not a plain whole number")
         return np.array(values, np.int64)
 
-    def reals(self, column: str) -> np.ndarray:
+    def reals(self, column: str, correct: np.ndarray) -> np.ndarray:
         values = []
         for row, cell in enumerate(self.cells[column]):
             value = float(cell.replace(",", ".")) if _REAL.fullmatch(cell) else math.nan
+            if column == "radius" and value == -1 and not correct[row]:
+                value = 0  # Some scripts mark a row without a certificate so.
             if not 0 <= value < math.inf:
                 raise self.fail(row, column, "not a finite number of 0 or more (NaN is no result)")
             if "," in cell and len(self.decimal_marks) > 1:

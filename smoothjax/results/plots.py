@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from smoothjax import _files
-from smoothjax.results import metrics
+from smoothjax.results import metrics, tables
 from smoothjax.results.logs import Log
 
 FORMATS = (".png", ".pdf", ".svg")
@@ -52,14 +52,14 @@ def legend(axes: Axes, **options: Any) -> None:
     lines = [line for line in axes.lines if line.get_gid()]
     box = axes.legend(lines, ["label"] * len(lines), fontsize=8, **options)
     for text, line in zip(box.get_texts(), lines, strict=True):
-        text.set(text=" ".join(str(line.get_gid()).split()), parse_math=False, usetex=False)
+        text.set(text=tables.escape(str(line.get_gid()), "text"), parse_math=False, usetex=False)
         line.set_gid(None)
 
 
 def style_accuracy(axes: Axes, title: str = "") -> None:
     """Labels and limits for certified accuracy against radius."""
     axes.set(xlabel="L2 radius", ylabel="certified accuracy", ylim=(0, 1), xlim=(0, None))
-    axes.set_title(title, fontsize=10, parse_math=False)
+    axes.set_title(tables.escape(title, "text"), fontsize=10, parse_math=False)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     legend(axes, loc="best")
@@ -70,17 +70,20 @@ def _label(log: Log) -> str:
 
 
 def plot_curves(logs: Sequence[Log], envelope: bool = False, title: str = "") -> Figure:
-    """Certified accuracy against radius. A `certify_at` log is a single point."""
+    """Certified accuracy against radius. A log with early stopping is a point a radius."""
     if blind := [log.name for log in logs if log.kind == "predict"]:
         raise ValueError(f"{blind[0]} is a predict log: it has no radii to plot.")
     figure, axes = panels(width=6.4)
     grid = radius_grid(logs)
     for log in logs:
-        radii, marker = ([log.settings["radius"]], "o") if log.kind == "certify_at" else (grid, "")
-        axes.plot(radii, metrics.certified_accuracy(log, radii), marker=marker, gid=_label(log))
+        radii, style = (grid, "-") if log.radii is None else (log.radii, "o")
+        axes.plot(radii, metrics.certified_accuracy(log, radii), style, gid=_label(log))
     if envelope:
         label = "envelope (no single classifier)"
-        axes.plot(grid, metrics.envelope(logs, grid), "k--", linewidth=1, gid=label)
+        style = "k--"
+        if all(log.radii is not None for log in logs):
+            grid, style = np.array(metrics.default_radii(logs)), "k_"
+        axes.plot(grid, metrics.envelope(logs, grid), style, linewidth=1, gid=label)
     style_accuracy(axes, title)
     return figure
 
@@ -93,7 +96,7 @@ def plot_p_lower(logs: Sequence[Log]) -> Figure:
     if blind := [log.name for log in logs if "p_lower" not in log.columns]:
         raise ValueError(f"{blind[0]} has no p_lower column. Only smoothjax certify logs have one.")
     figure, axes = panels(width=6.4)
-    for log in logs:
+    for log in filter(len, logs):
         levels = np.sort(np.where(log["selected"] == log["label"], log["p_lower"], 0))
         shares = 1 - np.arange(len(log) + 1) / len(log)
         axes.step(np.append(levels, levels[-1]).clip(0.01), shares, gid=_label(log))

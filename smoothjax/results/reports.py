@@ -35,6 +35,8 @@ def report(
     opened = [log if isinstance(log, Log) else read_log(log) for log in logs]
     if not opened:
         raise ValueError("A report needs at least one log.")
+    if not any(map(len, opened)):
+        raise ValueError(f"{opened[0].name} has no rows yet: the run is unfinished.")
     radii = metrics.default_radii(opened) if radii is None else list(radii)
     summaries = [metrics.summarize(log, radii, level) for log in opened]
     if envelope:
@@ -100,15 +102,17 @@ def _readable(summaries: Sequence[Summary], radii: Sequence[float]) -> list[list
     rows: list[list[Any]] = [header + [f"r={radius:g}" for radius in radii]]
     for summary in summaries:
         shares = zip(summary["certified_accuracy"], _each(summary, "past_cap"), strict=True)
-        rows.append([
-            summary["log"] + (" (unfinished)" if summary["finished"] is False else ""),
-            summary["examples"] or "-",
-            "-" if summary["acr"] is None else f"{summary['acr']:.4f}",
-            _percent(summary.get("accuracy")),
-            summary.get("abstentions", "-"),
-            _percent(summary.get("majority_baseline")),
-            *(_percent(share) + ("*" if past else "") for share, past in shares),
-        ])  # fmt: skip
+        rows.append(
+            [
+                summary["log"] + (" (unfinished)" if summary["finished"] is False else ""),
+                summary["examples"] or "-",
+                "-" if summary["acr"] is None else f"{summary['acr']:.4f}",
+                _percent(summary.get("accuracy")),
+                summary.get("abstentions", "-"),
+                _percent(summary.get("majority_baseline")),
+                *(_percent(share) + ("*" if past else "") for share, past in shares),
+            ]
+        )
         if any(intervals := summary.get("intervals", ())):
             spans = ["-".join(map(_percent, pair)) if pair else "-" for pair in intervals]
             rows.append(["  interval"] + [""] * (len(header) - 1) + spans)

@@ -5,15 +5,29 @@ import io
 import re
 from collections.abc import Sequence
 
+import tabulate
+
 from smoothjax import _checks
 
-FORMATS = ("text", "markdown", "latex", "csv")
+# For each format: tabulate's name for it, and how a note is written.
+_STYLES = {
+    "text": ("plain", "{}"),
+    "markdown": ("pipe", "- {}"),
+    "latex": ("latex_raw", r"\par{{\footnotesize {}}}"),
+}
+FORMATS = (*_STYLES, "csv")
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
     # After a row's closing \\, a bare [ or * would be read as its argument.
-    "[": "{[}", "]": "{]}", "*": "{*}",
-}  # fmt: skip
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
 
 
 def escape(text: str, style: str) -> str:
@@ -33,26 +47,19 @@ def render(rows: Sequence[Sequence[object]], style: str = "text", notes: Sequenc
     """A table whose first row is the header, with notes below it (none in CSV)."""
     _checks.one_of("format", style, FORMATS)
     cells = [[escape(str(cell), style) for cell in row] for row in rows]
-    notes = [escape(note, style) for note in notes]
-    columns = len(cells[0])
     if style == "csv":
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(cells)
         return text.getvalue()
-    if style == "markdown":
-        cells.insert(1, ["---"] + ["---:"] * (columns - 1))
-        lines = ["| " + " | ".join(row) + " |" for row in cells]
-        lines += ["", *(f"- {note}" for note in notes)] if notes else []
-    elif style == "latex":
-        head, *body = (" & ".join(row) + r" \\" for row in cells)
-        lines = [rf"\begin{{tabular}}{{l{'r' * (columns - 1)}}}", r"\hline", head, r"\hline", *body]
-        lines += [
-            r"\hline",
-            r"\end{tabular}",
-            *(rf"\par{{\footnotesize {note}}}" for note in notes),
-        ]
-    else:
-        first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-        lines = ["  ".join([r[0].ljust(first), *map(str.rjust, r[1:], widths)]) for r in cells]
-        lines += ["", *notes] if notes else []
-    return "\n".join(lines) + "\n"
+    name, note = _STYLES[style]
+    table = tabulate.tabulate(
+        cells[1:],
+        cells[0],
+        name,
+        disable_numparse=True,
+        preserve_whitespace=True,
+        colglobalalign="right",
+        colalign=["left"],
+    )
+    below = [note.format(escape(text, style)) for text in notes]
+    return "\n".join([table, *[""] * bool(below), *below]) + "\n"

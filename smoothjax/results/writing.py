@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from smoothjax import _checks, _files
+from smoothjax import _checks, _files, _schemas, _signals
 from smoothjax.results import logs, parsing
 
 
@@ -23,34 +23,45 @@ class LogWriter:
     """
 
     def __init__(self, path: Path, meta: dict[str, Any], overwrite: bool) -> None:
-        self.path, self.meta = path, meta
+        self.path, self.meta, self._overwrite = path, meta, overwrite
         self._partial = path.with_name(path.name + ".partial")
         self._header = "\t".join(logs.COLUMNS[meta["kind"]]).encode() + b"\n"
         identity = {name: meta[name] for name in (*logs.IDENTITY, "shard")}
         self._run = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
         self.done, self._size = 0, 0
-        if overwrite or not path.exists() or path.stat().st_size == 0:
+        if not _holds_a_run(path, overwrite):
             return
         stored = logs.read_settings(path)
-        changed = _files.differences(stored, identity) if stored else ["it has no settings file"]
+        changed = logs.differences(stored, meta, "shard") if stored else ["it has no settings file"]
         if changed:
-            raise self._refusal("; ".join(changed))
+            raise self.refusal("; ".join(changed))
         content = path.read_bytes()
         if not content.startswith(self._header):
-            raise self._refusal("its header has been changed")
+            raise self.refusal("its header has been changed")
         self._size = content.rfind(b"\n") + 1  # A cut-off line is written again.
         self.done = content.count(b"\n") - 1
-        with warnings.catch_warnings(action="ignore", category=_checks.SmoothjaxWarning):
-            found = parsing.parse(path)[0]["idx"][: self.done]
+        found = self.read()["idx"]
         if len(found) != self.done or not np.array_equal(
             found, logs.planned_indices(meta)[: self.done]
         ):
-            raise self._refusal("its rows are not the planned ones in order")
+            raise self.refusal("its rows are not the planned ones in order")
 
-    def _refusal(self, reason: str) -> ValueError:
+    @staticmethod
+    def settings_to_resume(path: Path, overwrite: bool) -> dict[str, Any] | None:
+        """The settings of the run that a writer would go on with, if there is one."""
+        return logs.read_settings(path) if _holds_a_run(path, overwrite) else None
+
+    def read(self) -> logs.Log:
+        """The rows that are done."""
+        with warnings.catch_warnings(action="ignore", category=_checks.SmoothjaxWarning):
+            columns, _ = parsing.parse(self.path)
+        return logs.Log(str(self.path), {k: v[: self.done] for k, v in columns.items()}, self.meta)
+
+    def refusal(self, reason: str) -> ValueError:
+        """The error for a file that another run wrote."""
         return ValueError(
-            f"{self.path} exists and this run cannot resume it: {reason}. "
-            "Choose another file, or pass --overwrite (overwrite=True)."
+            f"{self.path} exists and this run cannot resume it: {reason}. Choose another file, "
+            + _files.OR_OVERWRITE.format(command="certify")
         )
 
     def begin(self) -> None:
@@ -89,7 +100,7 @@ class LogWriter:
             raise OSError(
                 error.errno,
                 f"Cannot write {self.path}: {error.strerror}. Its {self.done} rows are whole; "
-                "make room and run the same command to resume",
+                f"make room, then {_signals.how_to_resume(self._overwrite)}",
             ) from error
         self._size += len(text)
         self.done += count
@@ -101,8 +112,19 @@ class LogWriter:
 
     def load_partial(self) -> dict[str, Any] | None:
         """What `save_partial` recorded, if it is about this run's next block."""
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            saved = json.loads(self._partial.read_text())
-            if self._size and (saved["run"], saved["done"]) == (self._run, self.done):
-                return saved["state"]
-        return None
+        try:
+            saved = json.loads(self._partial.read_bytes())
+            _files.validate(saved, _schemas.PartialCounts, self._partial)
+            for _, counts in saved["state"]["stages"]:
+                np.array(counts, int)  # Ragged rows are refused here.
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, RecursionError) as error:
+            _checks.warn(f"The counts in {self._partial} are unusable, so are drawn again: {error}")
+            return None
+        ours = self._size and (saved["run"], saved["done"]) == (self._run, self.done)
+        return saved["state"] if ours else None
+
+
+def _holds_a_run(path: Path, overwrite: bool) -> bool:
+    return not overwrite and path.exists() and path.stat().st_size > 0

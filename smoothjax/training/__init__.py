@@ -1,20 +1,5 @@
-"""Smooth training: the loop, objectives, regularizers, attacks, recipes and posteriors."""
+"""Smooth training: the loop, objectives, penalties, recipes and posteriors."""
 
-from smoothjax.training.attacks import fgm, pgd
-from smoothjax.training.loop import DivergedError, Trained
-from smoothjax.training.network import Net, Pass
-from smoothjax.training.objectives import Adversarial, Consistency, Gaussian, SmoothAdv, Trades
-from smoothjax.training.posterior import Posterior, load_posterior, train_posterior
-from smoothjax.training.recipes import Recipe, best_recipe, paper_recipe, s2o_recipe
-from smoothjax.training.regularizers import Penalty, cosine_penalty, spectral_penalty
-from smoothjax.training.robustness import AttackedAccuracy, attack_base, attacked_accuracy
-from smoothjax.training.s2o import S2O, s2o_penalty
-from smoothjax.training.weight_samples import sample_weights
+import lazy_loader
 
-__all__ = [
-    "S2O", "Adversarial", "AttackedAccuracy", "Consistency", "DivergedError", "Gaussian", "Net",
-    "Pass", "Penalty", "Posterior", "Recipe", "SmoothAdv", "Trades", "Trained", "attack_base",
-    "attacked_accuracy", "best_recipe", "cosine_penalty", "fgm", "load_posterior", "paper_recipe",
-    "pgd", "s2o_penalty", "s2o_recipe", "sample_weights", "spectral_penalty",
-    "train_posterior",
-]  # fmt: skip
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

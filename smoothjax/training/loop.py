@@ -1,30 +1,39 @@
 """The training loop: batches, checkpoints, resuming, and noticing failure."""
 
 import contextlib
+import functools
 import time
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import flax.core
-import flax.linen as nn
 import jax
 import numpy as np
 import optax
 
-from smoothjax import _checks, _files, _reporting, _signals, _trees
-from smoothjax.backend import devices
+from smoothjax import _checks, _files, _reporting, _signals, _trees, adapters
 from smoothjax._progress import progress_bar
-from smoothjax.data.splits import Split, as_split
-from smoothjax.models.linear import mode
-from smoothjax.smoothing import inputs
-from smoothjax.training import checkpoints, resume
+from smoothjax._types import (
+    Data,
+    Key,
+    Model,
+    Params,
+    Variables,
+    WeightSigma,
+)
+from smoothjax.backend import devices
+from smoothjax.backend.compiling import standard_promotion
+from smoothjax.checkpoints.folders import save_model
+from smoothjax.data import overlap
+from smoothjax.data.splits import as_split
+from smoothjax.sampling import inputs
+from smoothjax.training import resume
 from smoothjax.training.feeding import Feeder
 from smoothjax.training.objectives import Objective
+from smoothjax.training.penalties import Penalty
 from smoothjax.training.recipes import Recipe
-from smoothjax.training.regularizers import Penalty
-from smoothjax.training.step import Stepper
+from smoothjax.training.start import Start
+from smoothjax.training.step import Custom, Stepper
 
 _LOSS_LIMIT = 1e8
 _ADVICE = "Lower the learning rate, the weight noise or the penalty weight, or warm up for longer."
@@ -37,35 +46,44 @@ class DivergedError(ValueError):
 
 
 class Trained(NamedTuple):
-    """The linen variables, and for each epoch its mean objective `loss` and noisy `accuracy`."""
+    """The result of `train`.
 
-    params: Any
+    Attributes:
+        params: What `certify` takes as `params`: the linen variables, a function's weights, or a
+            trained copy of an NNX or Equinox module (with its `State` in a pair, if it has one).
+        history: For each epoch, its mean objective `loss` and noisy `accuracy`.
+    """
+
+    params: Params
     history: list[dict[str, float]]
 
 
+@standard_promotion
 def train(
-    key: jax.Array,
-    model: nn.Module,
-    data: Any,
+    key: Key,
+    model: Model,
+    data: Data,
     recipe: Recipe,
     *,
-    params: Any = None,
+    params: Params = None,
     objective: Objective | None = None,
     optimizer: optax.GradientTransformation | None = None,
     penalties: Sequence[Penalty] = (),
-    weight_sigma: Any = None,
+    weight_sigma: WeightSigma = None,
     out: _files.PathLike | None = None,
     overwrite: bool = False,
     checkpoint_seconds: float = 20.0,
     info: dict[str, Any] | None = None,
     progress: bool = False,
 ) -> Trained:
-    """Train a linen model under fresh noise at every step, on all devices.
+    """Train a model under fresh noise at every step, on all devices.
 
     Args:
-        model: Any linen module. If its `__call__` has a parameter `train`, it is passed.
+        model: A linen, NNX or Equinox module, or a function `(params, x) -> logits`. It is left
+            unchanged. Running statistics and dropout work as in its framework.
         data: A pair (x, labels), or a split from `load_dataset`.
-        params: Variables to start from, instead of random ones.
+        params: The weights to start from, as in `certify`. A linen module gets random ones
+            by default.
         objective: Replaces the recipe's.
         optimizer: Replaces the recipe's.
         penalties: Are added to the recipe's.
@@ -77,39 +95,47 @@ def train(
 
     Raises:
         DivergedError: If the loss blows up, or the model collapses to a constant.
+
+    Example:
+        >>> import jax, smoothjax as sj
+        >>> data, recipe = sj.data.load_dataset("digits", "train"), sj.training.Recipe(0.25, "5%")
+        >>> params, history = sj.train(jax.random.key(0), sj.models.MLP((32,)), data, recipe)
+        >>> history[-1]["accuracy"] > 0.7
+        True
     """
     key, split = inputs.as_key(key), as_split(data)
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"train takes a linen module, got {type(model).__name__}.")
+    adapters.adapter_for(model, params)
     if not isinstance(recipe, Recipe):
         raise TypeError(f"recipe must be a Recipe, such as Recipe(sigma=0.25); got {recipe!r}.")
+    if recipe.warmup_epochs > recipe.epochs:
+        _checks.warn(
+            f"warmup={recipe.warmup:g} counts epochs, and there are only {recipe.epochs}, so the "
+            "weight noise and attacks never reach their full size."
+        )
+    custom = Custom(objective, optimizer, penalties, weight_sigma)
     init_key, step_key, order_key = (jax.random.fold_in(key, tag) for tag in range(3))
+    settings = functools.partial(resume.describe_run, key, model, params, split, recipe, custom)
+    devices.require_same(
+        lambda: settings() | {"the saving of progress": (out is None, checkpoint_seconds)}
+    )
     with contextlib.ExitStack() as stack:
-        run = None
-        if out is not None:
-            custom = {"objective": objective, "optimizer": optimizer, "penalties": penalties}
-            settings = resume.describe_run(key, model, split, recipe, params, weight_sigma, custom)
-            run = resume.Run(Path(out), settings, overwrite)
+        run = None if out is None else resume.Run(Path(out), settings(), overwrite)
+        if run:
             # Many jobs may read a finished run at once, so only an unfinished one is locked.
-            if not (finished := run.finished(model)):
+            if not (finished := run.finished(model, params)):
                 stack.enter_context(run.lock())
-            if finished := finished or run.finished(model):
+            if finished := finished or run.finished(model, params):
                 return Trained(*finished)
 
-        variables = initial_variables(init_key, model, split, params)
-        stepper = Stepper.of(
-            model, variables, split, recipe, objective, optimizer, penalties, weight_sigma
-        )
-        steps = stepper.steps_per_epoch
-        state = stepper.initial(variables)
-        history: list[dict[str, float]] = []
-        if run:
-            state, history = run.resume(state)
-
+        start = Start.of(init_key, model, params, split)
+        stepper, classifier = Stepper.of(start, recipe, custom), start.classifier
+        state = stepper.initial(classifier.variables)
+        state, history = run.resume(state) if run else (state, [])
         received = stack.enter_context(_signals.deferred(run is not None))
-        total, step, saved = recipe.epochs * steps, int(state.step), time.monotonic()
+        steps, step, saved = stepper.steps_per_epoch, int(state.step), time.monotonic()
+        total = recipe.epochs * steps
         advance = stack.enter_context(progress_bar("train", total, progress, done=step))
-        states = Feeder(stepper, split, step_key, order_key).run(state, total)
+        states = Feeder(stepper).run(state, total, step_key, order_key)
         for state in states:
             advance(int(state.step) - step)
             step = int(state.step)
@@ -124,64 +150,46 @@ def train(
                     run.save(state, history)
                     saved = time.monotonic()
                 if signal:
-                    raise _signals.Interrupted(signal)
+                    raise _signals.Interrupted(signal, overwrite)
 
-        trained = Trained(jax.device_put(jax.device_get(state.variables)), history)
-        _check_result(model, trained, split, total)
+        variables = jax.tree.map(_on_one_device, state.variables)
+        _check_result(start, variables, history[-1]["accuracy"], total)
         if run:
-            level = recipe.weight_sigma if weight_sigma is None else None
-            checkpoints.save_model(
-                run.folder, model, trained.params, input_shape=split.input_shape,
-                sigma=recipe.sigma, weight_sigma=level, input_range=split.input_range,
-                classes=split.classes, overwrite=True,
-                extra={**(info or {}), "training": run.settings, "history": history},
-            )  # fmt: skip
-            run.close()
-        return trained
-
-
-def initial_variables(key: jax.Array, model: nn.Module, split: Split, params: Any) -> Any:
-    """`params`, checked against the model and the data, or random variables if it is None."""
-    example = np.zeros((1, *split.input_shape), np.float32)
-
-    def initialise(key: jax.Array) -> Any:
-        return model.init_with_output(key, example, **mode(model, False))
-
-    logits, shapes = jax.eval_shape(initialise, key)
-    if logits.ndim != 2 or logits.shape[1] < 2:
-        raise ValueError(f"Logits must be (batch, classes >= 2), got shape {logits.shape}.")
-    inputs.as_labels(split.labels, len(split), logits.shape[1])
-    if params is None:
-        return flax.core.unfreeze(jax.jit(lambda key: initialise(key)[1])(key))
-    wanted, given = (
-        {_trees.show(path): leaf.shape for path, leaf in _trees.with_paths(tree)}
-        for tree in (shapes, params)
-    )
-    for name in sorted(wanted | given):
-        if wanted.get(name) != given.get(name):
-            raise ValueError(
-                f"The starting weights do not fit the model and data: {name} has shape "
-                f"{given.get(name)}, where {wanted.get(name)} is needed."
+            # A fine-tuned model has also seen whatever its starting weights had.
+            seen = classifier.provenance.training_data if classifier.provenance else ()
+            record: dict[str, Any] = {"training": run.settings, "history": history}
+            record["training_data"] = sorted({*overlap.marks(split), *seen})
+            save_model(
+                run.folder,
+                *classifier.export(variables),
+                input_shape=split.input_shape,
+                sigma=recipe.sigma,
+                weight_sigma=recipe.weight_sigma if weight_sigma is None else None,
+                input_range=split.input_range,
+                classes=split.classes,
+                extra=(info or {}) | record,
+                overwrite=True,
             )
-    return flax.core.unfreeze(params)
+            run.close()
+        return Trained(classifier.trained(variables), history)
 
 
-def _check_result(model: nn.Module, trained: Trained, split: Split, steps: int) -> None:
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(trained.params))):
+def _on_one_device(leaf: jax.Array) -> jax.Array:
+    return _trees.like(leaf, jax.device_put(np.asarray(_trees.plain(leaf))))
+
+
+def _check_result(start: Start, variables: Variables, accuracy: float, steps: int) -> None:
+    classifier, split, _ = start
+    if not all(np.isfinite(_trees.plain(leaf)).all() for leaf in jax.tree.leaves(variables)):
         raise DivergedError(f"Training diverged: the weights are not finite. {_ADVICE}")
-    accuracy, chance = trained.history[-1]["accuracy"], np.bincount(split.labels).max() / len(split)
-    if accuracy > chance + 0.02:
+    if accuracy > np.bincount(split.labels).max() / len(split) + 0.02:
         return
     x = split.inputs(split.evenly_spaced(16))
-    logits = np.asarray(
-        jax.jit(lambda p, x: model.apply(p, x, **mode(model, False)))(trained.params, x)
-    )
+    logits = np.asarray(jax.jit(lambda *arrays: classifier.apply(*arrays))(variables, x))
     if np.ptp(x, axis=0).any() and not np.ptp(logits, axis=0).any():
         raise DivergedError(f"Training diverged: the model ignores its input. {_ADVICE}")
     if steps >= 200:
-        warnings.warn(
+        _checks.warn(
             f"Training ended at {accuracy:.1%} accuracy, no better than always giving the "
-            f"commonest class. {_ADVICE}",
-            _checks.SmoothjaxWarning,
-            stacklevel=3,
+            f"commonest class. {_ADVICE}"
         )

@@ -6,26 +6,38 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from smoothjax import _checks, _files, _trees
+from smoothjax import _checks, _files, _schemas, adapters
+from smoothjax._types import (
+    Data,
+    Inputs,
+    Key,
+    Keys,
+    Labels,
+    Model,
+    Params,
+    WeightSigma,
+)
+from smoothjax.attacks.losses import cross_entropy, log_mean_softmax
+from smoothjax.backend.compiling import standard_promotion
 from smoothjax.bounds import pac_bayes
-from smoothjax.bounds.results import Bound
+from smoothjax.bounds.bound import Bound
+from smoothjax.checkpoints import folders, store
 from smoothjax.data.normalization import fit_normalization
 from smoothjax.data.splits import Split, as_split
 from smoothjax.models import MLP, registry
-from smoothjax.smoothing import inputs
-from smoothjax.smoothing.levels import Level, level_to_sigma
-from smoothjax.smoothing.noise import resolve_scales
-from smoothjax.training import checkpoints
-from smoothjax.training.loop import initial_variables, train
+from smoothjax.sampling import inputs
+from smoothjax.sampling.weight_noise import level_to_sigma, resolve_scales
+from smoothjax.training.loop import train
 from smoothjax.training.network import Net, copies
-from smoothjax.training.objectives import Outcome, cross_entropy, log_mean_softmax
+from smoothjax.training.objectives.base import Outcome
 from smoothjax.training.recipes import Recipe
+from smoothjax.training.resume import starting_weights
+from smoothjax.training.start import Start
 
 PRIORS = ("learnt", "random")
 _COPIES = 4
@@ -40,9 +52,9 @@ class Posterior:
         prior: The prior's mean.
     """
 
-    model: nn.Module
-    params: Any
-    prior: Any
+    model: Model
+    params: Params
+    prior: Params
     sigma: float
     weight_sigma: Any
     unseen: Split
@@ -50,19 +62,27 @@ class Posterior:
     def bound(self, key: jax.Array, radii: Sequence[float], **options: Any) -> list[Bound]:
         """`pac_bayes_bound` for this posterior, on the examples that it may use."""
         return pac_bayes.pac_bayes_bound(
-            key, self.model, self.params, self.prior, self.unseen, radii, sigma=self.sigma,
-            weight_sigma=self.weight_sigma, **options,
-        )  # fmt: skip
+            key,
+            self.model,
+            self.params,
+            self.prior,
+            self.unseen,
+            radii,
+            sigma=self.sigma,
+            weight_sigma=self.weight_sigma,
+            **options,
+        )
 
     def at_prior(self) -> "Posterior":
         """The prior as its own posterior. KL is 0, so its bound is a held-out bound in disguise."""
         return dataclasses.replace(self, params=self.prior)
 
 
+@standard_promotion
 def train_posterior(
-    key: jax.Array,
-    model: nn.Module,
-    data: Any,
+    key: Key,
+    model: Model,
+    data: Data,
     recipe: Recipe,
     *,
     prior: str = "learnt",
@@ -74,6 +94,7 @@ def train_posterior(
     overwrite: bool = False,
     info: dict[str, Any] | None = None,
     progress: bool = False,
+    params: Params = None,
 ) -> Posterior:
     """Split the data, make a prior from one part, and train the posterior on all of it.
 
@@ -89,6 +110,7 @@ def train_posterior(
         epochs: Passes over the data for the posterior.
         learning_rate: Adam's step for the posterior, in units of the weight noise.
         out: A folder for the posterior, with the prior in its `prior/`. Training resumes there.
+        params: Weights for the prior to start from, which must not depend on the data.
     """
     key, split = inputs.as_key(key), as_split(data)
     learnt = _checks.one_of("prior", prior, PRIORS) == "learnt"
@@ -103,12 +125,15 @@ def train_posterior(
     if len(split) - seen < 8 or (learnt and seen < 2):
         raise ValueError(f"{len(split)} examples are too few to split at {prior_fraction:g}.")
     record = {
-        "prior": prior, "prior_examples": seen, "radius": radius,
+        "prior": prior,
+        "prior_examples": seen,
+        "radius": radius,
         "order_seed": jax.random.key_data(split_key).tolist(),
-        "weight_sigma": recipe.weight_sigma, "data_sha256": split.digest(np.arange(len(split))),
-    }  # fmt: skip
+        "weight_sigma": recipe.weight_sigma,
+        "data_sha256": split.digest(np.arange(len(split))),
+    }
     known, unseen = _parts(split, record)
-    if registry.is_builtin(model):
+    if registry.describe(model):
         fitted = (
             fit_normalization(split.subset(known), recipe.sigma, type(model) is MLP)
             if learnt
@@ -119,57 +144,104 @@ def train_posterior(
     common: dict[str, Any] = {"overwrite": overwrite, "progress": progress}
     if learnt:
         mean = train(
-            prior_key, model, split.subset(known), recipe, out=folder, info=info, **common
+            prior_key,
+            model,
+            split.subset(known),
+            recipe,
+            params=params,
+            out=folder,
+            info=info,
+            **common,
         ).params
     else:
-        mean = initial_variables(prior_key, model, split, None)
-    scales = level_to_sigma(recipe.weight_sigma, mean)
+        blank = Start.of(prior_key, model, params, split).classifier
+        mean = blank.trained(blank.variables)
+    centre, scales = adapters.adapt(model, mean), level_to_sigma(recipe.weight_sigma, model, mean)
+    if learnt and out is not None and _has_lost_its_prior(Path(out), starting_weights(model, mean)):
+        common["overwrite"] = True
     start = Posterior(model, mean, mean, recipe.sigma, scales, split.subset(unseen))
 
     # The posterior may depend on all the data, so a pilot run may choose its target.
     terms = start.bound(pilot_key, [radius], n=256)[0].terms if learnt else {"k": 1, "j": 1}
     objective = _BoundObjective(
-        mean["params"], len(unseen), int(terms["k"]), int(terms["j"]), learnt
+        centre.variables["params"], len(unseen), int(terms["k"]), int(terms["j"]), learnt
     )
     second = recipe.replace(
-        epochs=epochs, penalty_weight=0, s2o="none", augment="none", objective="gaussian",
-        warmup=0 if learnt else 0.5, objective_options={},
+        epochs=epochs,
+        penalty_weight=0,
+        s2o="none",
+        augment="none",
+        objective="gaussian",
+        warmup=0 if learnt else 0.5,
+        objective_options={},
         learning_rate=learning_rate or (0.003 if learnt else 0.03),
-    )  # fmt: skip
+    )
     steps = epochs * (len(split) // min(recipe.batch_size, len(split)))
     rate = optax.cosine_decay_schedule(second.learning_rate, steps)
     params = train(
-        posterior_key, model, split, second, params=mean, objective=objective,
-        optimizer=optax.chain(optax.adam(rate), _in_units_of(scales, mean)), weight_sigma=scales,
-        out=out, info={**(info or {}), "pac_bayes": record}, **common,
-    ).params  # fmt: skip
+        posterior_key,
+        model,
+        split,
+        second,
+        params=mean,
+        objective=objective,
+        optimizer=optax.chain(optax.adam(rate), _in_units_of(scales, centre)),
+        weight_sigma=scales,
+        out=out,
+        info={**(info or {}), "pac_bayes": record},
+        **common,
+    ).params
     if folder and not learnt:
-        checkpoints.save_model(folder, model, mean, input_shape=split.input_shape, overwrite=True)
+        folders.save_model(folder, model, mean, input_shape=split.input_shape, overwrite=True)
     return dataclasses.replace(start, params=params)
 
 
-def stored_weight_sigma(path: _files.PathLike, info: dict[str, Any], model: Any = None) -> Any:
+def _has_lost_its_prior(folder: Path, prior: str | None) -> bool:
+    """Whether a run that overwrote `folder` was stopped between the prior and the posterior."""
+    if not (folder / folders.MANIFEST).exists() or (folder / folders.RESUME_MANIFEST).exists():
+        return False
+    info = store.read_manifest(folder / folders.MANIFEST, _schemas.SavedModel)
+    return "pac_bayes" in info and info["training"]["starting_weights"] != prior
+
+
+def _open(path: Path, model: Model, template: Params) -> tuple[Model, Params, dict[str, Any]]:
+    classifier, info = folders.open_classifier(path, model, template)
+    return classifier.model, classifier.trained(classifier.variables), info
+
+
+def stored_weight_sigma(
+    path: _files.PathLike, info: dict[str, Any], model: Model = None, template: Params = None
+) -> Any:
     """The weight noise that a saved model was trained with: a level, a tree, or None."""
     if "pac_bayes" not in info:
         return info.get("weight_sigma")
-    level: Level = info["pac_bayes"]["weight_sigma"]
-    return level_to_sigma(level, checkpoints.load_model(Path(path) / "prior", model)[1])
+    model, prior, _ = _open(Path(path) / "prior", model, template)
+    return level_to_sigma(info["pac_bayes"]["weight_sigma"], model, prior)
 
 
-def load_posterior(path: _files.PathLike, data: Any, model: nn.Module | None = None) -> Posterior:
-    """Open what `train_posterior` saved. `data` must be the data that it was given."""
-    opened, params, info = checkpoints.load_model(path, model)
+@standard_promotion
+def load_posterior(
+    path: _files.PathLike, data: Data, model: Model = None, params: Params = None
+) -> Posterior:
+    """Open what `train_posterior` saved. `data` must be the data that it was given.
+
+    `model` and `params` are as for `load_model`.
+    """
+    opened, weights, info = _open(Path(path), model, params)
     record, split = info.get("pac_bayes"), as_split(data)
     if record is None:
-        raise ValueError(f"{path} has no prior. Train it with train_posterior, or --prior learnt.")
+        raise ValueError(
+            f"{path} has no prior. Use train_posterior, or `smoothjax train --prior learnt`."
+        )
     if split.digest(np.arange(len(split))) != record["data_sha256"]:
         raise ValueError(f"{path} was trained on other data, so its prior's examples are unknown.")
-    prior = checkpoints.load_model(Path(path) / "prior", model)[1]
-    if _trees.digest(prior) != info["training"]["starting_weights"]:
+    _files.validate(info, _schemas.TrainedHere, Path(path) / folders.MANIFEST)
+    prior = _open(Path(path) / "prior", model, params)[1]
+    if starting_weights(opened, prior) != info["training"]["starting_weights"]:
         raise ValueError(f"{path}/prior is not the prior that this posterior was trained from.")
-    scales = level_to_sigma(record["weight_sigma"], prior)
+    scales = level_to_sigma(record["weight_sigma"], opened, prior)
     unseen = split.subset(_parts(split, record)[1])
-    return Posterior(opened, params, prior, info["sigma"], scales, unseen)
+    return Posterior(opened, weights, prior, info["sigma"], scales, unseen)
 
 
 def _parts(split: Split, record: dict[str, Any]) -> list[np.ndarray]:
@@ -179,10 +251,11 @@ def _parts(split: Split, record: dict[str, Any]) -> list[np.ndarray]:
     return [np.sort(part) for part in np.split(order, [record["prior_examples"]])]
 
 
-def _in_units_of(weight_sigma: Any, variables: Any) -> optax.GradientTransformation:
+def _in_units_of(
+    weight_sigma: WeightSigma, centre: adapters.Classifier
+) -> optax.GradientTransformation:
     """Multiply updates by the weight noise. Noiseless leaves stay put, or KL would be infinite."""
-    paths, weights = zip(*_trees.with_paths({"params": variables["params"]}), strict=True)
-    scales = resolve_scales(weight_sigma, paths, weights)
+    scales = resolve_scales(weight_sigma, centre.paths, centre.weights)
 
     def scaled(updates: Any, params: Any) -> Any:
         leaves, structure = jax.tree.flatten(updates)
@@ -204,7 +277,7 @@ class _BoundObjective:
     j: int
     near_optimum: bool
 
-    def __call__(self, net: Net, keys: jax.Array, x: jax.Array, y: jax.Array) -> Outcome:
+    def __call__(self, net: Net, keys: Keys, x: Inputs, y: Labels) -> Outcome:
         count = _COPIES if self.near_optimum else 1
         keys, x = copies(keys, x, count)
         result = net(

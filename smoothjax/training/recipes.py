@@ -6,10 +6,11 @@ from typing import Any
 import optax
 
 from smoothjax import _checks
-from smoothjax.smoothing.levels import Level, parse_level
-from smoothjax.training.objectives import OBJECTIVES, Objective
-from smoothjax.training.regularizers import PENALTIES, Penalty
-from smoothjax.training.s2o import S2O
+from smoothjax.noise.levels import Level, parse_level
+from smoothjax.training import objectives
+from smoothjax.training.objectives import Objective
+from smoothjax.training.objectives.s2o import S2O
+from smoothjax.training.penalties import PENALTIES, Penalty
 
 DEEP_PENALTY_INTERVAL = 8
 
@@ -22,7 +23,7 @@ class Recipe:
         sigma: Standard deviation of the input noise.
         weight_sigma: Weight noise: a standard deviation, or a relative level such as "5%".
         warmup: The fraction of training over which weight noise, attack radii and consistency
-            terms rise from 0.
+            terms rise from 0. Above 1, it counts epochs.
         optimizer: "sgd" with momentum, or "adamw".
         schedule: "step" multiplies the rate by `gamma` every `lr_step_size` epochs. "cosine"
             rises for 5% of training and then decays to 0. "late" multiplies it by `gamma` at a
@@ -87,13 +88,14 @@ class Recipe:
             changes.setdefault("objective_options", {})
         return dataclasses.replace(self, **changes)
 
+    @property
+    def warmup_epochs(self) -> float:
+        """How long the warm-up lasts."""
+        return self.warmup if self.warmup > 1 else self.warmup * self.epochs
+
     def make_objective(self) -> Objective:
         """The objective named, with its options."""
-        cls: Any = OBJECTIVES[_checks.one_of("objective", self.objective, OBJECTIVES)]
-        for option in self.objective_options:
-            names = [field.name for field in dataclasses.fields(cls)]
-            _checks.one_of(f"An option of the {self.objective} objective", option, names)
-        objective = cls(**self.objective_options)
+        objective = objectives.make(self.objective, self.objective_options)
         return objective if self.s2o == "none" else S2O(objective, self.s2o, self.s2o_weight)
 
     def make_optimizer(self, steps_per_epoch: int) -> optax.GradientTransformation:
@@ -141,10 +143,16 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     if arch not in ("mlp", "lenet"):
         return paper_recipe(dataset, sigma).replace(weight_sigma="5%", objective="consistency")
     recipe = Recipe(
-        sigma=sigma, weight_sigma="5%", epochs=60 if arch == "mlp" else 16, batch_size=128,
-        optimizer="adamw", learning_rate=3e-3, weight_decay=0.01, schedule="cosine",
+        sigma=sigma,
+        weight_sigma="5%",
+        epochs=60 if arch == "mlp" else 16,
+        batch_size=128,
+        optimizer="adamw",
+        learning_rate=3e-3,
+        weight_decay=0.01,
+        schedule="cosine",
         objective="consistency",
-    )  # fmt: skip
+    )
     if (dataset, arch) == ("mnist", "mlp"):
         return recipe.replace(objective="smoothadv", objective_options={"epsilon": 2 * sigma})
     if (dataset, arch) == ("fashion_mnist", "lenet"):
@@ -155,7 +163,14 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
 def s2o_recipe() -> Recipe:
     """The CIFAR-10 setting of S²O: adversarial training at L-infinity 8/255, with the penalty."""
     return Recipe(
-        sigma=0, epochs=200, batch_size=128, weight_decay=5e-4, schedule="late",
-        warmup=0, augment="crop_flip", objective="adversarial",
-        objective_options={"epsilon": 8 / 255, "steps": 10, "step_size": 2 / 255}, s2o="fast",
-    )  # fmt: skip
+        sigma=0,
+        epochs=200,
+        batch_size=128,
+        weight_decay=5e-4,
+        schedule="late",
+        warmup=0,
+        augment="crop_flip",
+        objective="adversarial",
+        objective_options={"epsilon": 8 / 255, "steps": 10, "step_size": 2 / 255},
+        s2o="fast",
+    )

@@ -2,44 +2,45 @@
 
 import contextlib
 import dataclasses
-import shutil
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
 
-from smoothjax import _files, _trees
+from smoothjax import _files, _schemas, _trees, adapters
+from smoothjax._types import Key, Model, Params
 from smoothjax.backend import devices
-from smoothjax.data.splits import ArraySplit, Split
+from smoothjax.checkpoints import folders, store
+from smoothjax.data import Split, overlap
 from smoothjax.models import registry
-from smoothjax.training import checkpoints, store
 from smoothjax.training.recipes import Recipe
-from smoothjax.training.step import State
+from smoothjax.training.step import Custom, State
 
 History = list[dict[str, float]]
 
 
+def starting_weights(model: Model, params: Params) -> str | None:
+    """A digest of the weights that training is given, or None if it makes its own."""
+    weights = adapters.weights_of(model if params is None else params)
+    return None if weights is model else _trees.digest(weights)
+
+
 def describe_run(
-    key: jax.Array,
-    model: nn.Module,
-    split: Split,
-    recipe: Recipe,
-    params: Any,
-    weight_sigma: Any,
-    custom: dict[str, Any],
+    key: Key, model: Model, params: Params, split: Split, recipe: Recipe, custom: Custom
 ) -> dict[str, Any]:
     """What must stay the same for a run to go on. Of a user's code, only its presence is known."""
-    sample = split.x if isinstance(split, ArraySplit) else split.inputs(split.evenly_spaced(16))
+    tree = custom.weight_sigma
     return {
         "recipe": dataclasses.asdict(recipe),
         "seed": jax.random.key_data(key).tolist(),
         "generator": str(jax.random.key_impl(key)),
         "model": registry.describe(model) or type(model).__name__,
-        "data": _trees.digest([sample, split.labels]),
-        "starting_weights": None if params is None else _trees.digest(params),
-        "weight_sigma_tree": None if weight_sigma is None else _trees.digest(weight_sigma),
-        "custom": [name for name, value in custom.items() if value],
+        "data": overlap.digest(split),
+        "starting_weights": starting_weights(model, params),
+        "weight_sigma_tree": None if tree is None else _trees.digest(tree),
+        "custom": [
+            name for name in ("objective", "optimizer", "penalties") if getattr(custom, name)
+        ],
     }
 
 
@@ -47,8 +48,8 @@ class Run:
     """Every process reads the folder, and the first writes."""
 
     def __init__(self, folder: Path, settings: dict[str, Any], overwrite: bool) -> None:
-        self.folder, self.settings, self._overwrite = folder, settings, overwrite
-        self._manifest = folder / "resume" / "state.json"
+        self.folder, self.settings, self.overwrite = folder, settings, overwrite
+        self._manifest = folder / folders.RESUME_MANIFEST
 
     def lock(self) -> contextlib.AbstractContextManager[None]:
         """Keep other runs out of the folder."""
@@ -56,47 +57,54 @@ class Run:
             return contextlib.nullcontext()
         return _files.sole_writer(self.folder / ".lock", self.folder)
 
-    def _require_same(self, stored: dict[str, Any] | None) -> None:
-        if stored:  # A run from before a recipe field existed had that field's default.
+    def _read(self, manifest: Path, schema: Any) -> dict[str, Any]:
+        """The manifest, if it is this run's."""
+        content, changed = store.read_manifest(manifest, schema), ["it was not trained here"]
+        if stored := content.get("training"):
+            _files.validate(content, _schemas.TrainedHere, manifest)
+            # A run from before a recipe field existed had that field's default.
             stored["recipe"] = dataclasses.asdict(Recipe(sigma=0)) | stored["recipe"]
-        changed = (
-            _files.differences(stored, self.settings) if stored else ["it was not trained here"]
-        )
+            changed = _files.differences(stored, self.settings)
         if changed:
             raise ValueError(
-                f"{self.folder} holds another run: {'; '.join(changed)}. "
-                "Choose another folder, or pass --overwrite (overwrite=True)."
+                f"{self.folder} holds another run: {'; '.join(changed)}. Choose another folder, "
+                + _files.OR_OVERWRITE.format(command="train")
             )
+        return content
 
-    def finished(self, model: nn.Module) -> tuple[Any, History] | None:
+    def finished(self, model: Model, template: Params) -> tuple[Params, History] | None:
         """The weights and history, if this very run has already ended here."""
-        manifest = self.folder / checkpoints.MANIFEST
+        manifest = self.folder / folders.MANIFEST
         # A resume state beside a model belongs to a run that was told to overwrite it.
-        if self._overwrite or self._manifest.exists() or not manifest.exists():
+        if self.overwrite or self._manifest.exists() or not manifest.exists():
             return None
-        self._require_same(store.read_manifest(manifest).get("training"))
-        _, params, info = checkpoints.load_model(self.folder, model)
-        return params, info["history"]
+        history = self._read(manifest, _schemas.SavedModel)["history"]
+        classifier, _ = folders.open_classifier(self.folder, model, template)
+        # A copy, so that a finished run returns what a fresh one does: no provenance.
+        return classifier.trained(jax.tree.map(jax.numpy.copy, classifier.variables)), history
 
     def resume(self, initial: State) -> tuple[State, History]:
         """The last saved state, or `initial` if there is none."""
         state, history = initial, []
-        if not self._overwrite and self._manifest.exists():
-            content = store.read_manifest(self._manifest)
-            self._require_same(content.get("training"))
+        if not self.overwrite and self._manifest.exists():
+            content = self._read(self._manifest, _schemas.TrainedHere)
             arrays = store.read_arrays(self._manifest, content)
             leaves, structure = jax.tree.flatten(initial)
             stored = [arrays[name] for name in sorted(arrays)]
-            if [leaf.shape for leaf in stored] != [jax.numpy.shape(leaf) for leaf in leaves]:
+            shapes = [jax.numpy.shape(_trees.plain(leaf)) for leaf in leaves]
+            if [leaf.shape for leaf in stored] != shapes:
                 raise ValueError(f"{self.folder} holds a run with another model or optimizer.")
-            state, history = jax.tree.unflatten(structure, stored), content["history"]
+            state = jax.tree.unflatten(structure, map(_trees.like, leaves, stored))
+            history = content["history"]
         devices.agree(0)  # Nobody writes until everybody has read.
         return state, history
 
     def save(self, state: State, history: History) -> None:
         """Record the state, so that a later call can go on from it."""
         if devices.is_writer():
-            arrays = {f"{index:06d}": leaf for index, leaf in enumerate(jax.tree.leaves(state))}
+            arrays = {
+                f"{i:06d}": _trees.plain(leaf) for i, leaf in enumerate(jax.tree.leaves(state))
+            }
             content = {"step": int(state.step), "training": self.settings, "history": history}
             store.write(self._manifest, content, arrays)
         devices.agree(0)
@@ -104,6 +112,5 @@ class Run:
     def close(self) -> None:
         """Drop the resume state, now that the model is saved."""
         if devices.is_writer():
-            self._manifest.unlink(missing_ok=True)
-            shutil.rmtree(self._manifest.parent, ignore_errors=True)
+            store.remove(self._manifest)
         devices.agree(0)

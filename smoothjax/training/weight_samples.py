@@ -2,24 +2,32 @@
 
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 import optax
 
 from smoothjax import _checks
+from smoothjax._types import (
+    Data,
+    Key,
+    Model,
+    Params,
+)
+from smoothjax.backend.compiling import standard_promotion
 from smoothjax.data.splits import as_split
-from smoothjax.smoothing import inputs
+from smoothjax.sampling import inputs
 from smoothjax.training.feeding import Feeder
 from smoothjax.training.recipes import Recipe
-from smoothjax.training.step import Stepper
+from smoothjax.training.start import Start
+from smoothjax.training.step import Custom, Stepper
 
 
+@standard_promotion
 def sample_weights(
-    key: jax.Array,
-    model: nn.Module,
-    params: Any,
-    data: Any,
+    key: Key,
+    model: Model,
+    params: Params,
+    data: Data,
     recipe: Recipe,
     *,
     noise: float,
@@ -39,7 +47,8 @@ def sample_weights(
     noise, samples = _checks.positive("noise", noise), _checks.whole("samples", samples, 2)
     recipe = recipe.replace(warmup=0, weight_sigma=0, penalty_weight=0, s2o="none")
     sgd = optax.sgd(_checks.positive("learning_rate", learning_rate), recipe.momentum)
-    stepper = Stepper.of(model, params, split, recipe, optimizer=sgd)
+    stepper = Stepper.of(Start.of(key, model, params, split), recipe, Custom(optimizer=sgd))
+    params, feeder = stepper.start.classifier.variables, Feeder(stepper)
     steps = _checks.whole("steps", steps or stepper.steps_per_epoch)
     rows = split.evenly_spaced(1024)
     x, y, loss_key = split.inputs(rows), split.labels[rows], jax.random.fold_in(key, 0)
@@ -55,8 +64,8 @@ def sample_weights(
         start_key, step_key, order_key = jax.random.split(jax.random.fold_in(key, attempt), 3)
         offset = optax.tree.random_like(start_key, params["params"])
         start = {**params, "params": optax.tree.add_scale(params["params"], noise, offset)}
-        *_, state = Feeder(stepper, split, step_key, order_key).run(stepper.initial(start), steps)
-        variables = jax.device_get(state.variables)
+        *_, state = feeder.run(stepper.initial(start), steps, step_key, order_key)
+        variables = state.variables
         if abs(float(loss(variables, x, y)) - centre) <= tolerance:
             kept.append(variables["params"])
         if len(kept) == samples:

@@ -93,9 +93,12 @@ def test_layer_norms_are_ordered_and_gershgorin_bounds_the_spectral_norm():
 def test_a_convolutions_operator_norm_matches_its_matrix(stride):
     kernel = np.random.default_rng(0).normal(size=(3, 3, 2, 4)).astype(np.float32)
     matrix = jax.lax.conv_general_dilated(
-        np.eye(60, dtype=np.float32).reshape(60, 5, 6, 2), kernel, (stride,) * 2, [(1, 1)] * 2,
+        np.eye(60, dtype=np.float32).reshape(60, 5, 6, 2),
+        kernel,
+        (stride,) * 2,
+        [(1, 1)] * 2,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
-    ).reshape(60, -1)  # fmt: skip
+    ).reshape(60, -1)
     assert bounds.conv_operator_norm(kernel, (5, 6), stride) == pytest.approx(
         np.linalg.norm(matrix, 2), rel=1e-3
     )

@@ -9,7 +9,7 @@ from support import KEY, assert_rarely, linear
 
 from smoothjax import bounds
 from smoothjax.bounds import held_out, pac_bayes
-from smoothjax.smoothing.decisions import Rule
+from smoothjax.results.decisions import Rule
 
 SIGMA, RADIUS = 0.5, 0.25
 
@@ -70,9 +70,8 @@ def test_kl_costs_k_times_and_is_infinite_where_a_noiseless_leaf_moves():
     budget = (terms["k"] * 5 + np.log(2 * np.sqrt(5000) * len(pac_bayes.GRID) / 0.04)) / 5000
     assert terms["k"] > 1
     assert stats.entropy([p, 1 - p], [q, 1 - q]) == pytest.approx(budget, rel=1e-6)
-    x = np.ones((1, 2), np.float32)
-    assert pac_bayes.gaussian_kl(linear, np.eye(2), 2 * np.eye(2), 0, x) == np.inf
-    assert pac_bayes.gaussian_kl(linear, np.eye(2), 2 * np.eye(2), 0.5, x) == pytest.approx(4)
+    assert pac_bayes.gaussian_kl(linear, np.eye(2), 2 * np.eye(2), 0) == np.inf
+    assert pac_bayes.gaussian_kl(linear, np.eye(2), 2 * np.eye(2), 0.5) == pytest.approx(4)
 
 
 @given(st.integers(64, 10**5), st.floats(0, 1))

@@ -79,7 +79,7 @@ def test_weight_noise_comes_from_the_checkpoint_or_the_flag(saved_model, monkeyp
     run(f"{base} auto --weight-sigma auto")
     assert 0.02 < read_log("auto").settings["weight_sigma"] < 0.3
     monkeypatch.setattr(
-        "smoothjax.studies.setups.tolerated_sigma", None
+        "smoothjax.training.defaults.tolerated_sigma", None
     )  # A resume must not search.
     run(f"{base} auto --weight-sigma auto")
     assert (
@@ -180,8 +180,11 @@ def test_bound_prints_every_method_with_its_terms():
     found = json.loads(run("bound model --radii 0.1 --N 1000 --json").stdout)
     by_method = {bound["method"]: bound for bound in found}
     assert {name: b["vacuous"] for name, b in by_method.items()} == {
-        "pac-bayes": False, "held-out": False, "paper": True, "paper-corrected": True,
-    }  # fmt: skip
+        "pac-bayes": False,
+        "held-out": False,
+        "paper": True,
+        "paper-corrected": True,
+    }
     assert by_method["pac-bayes"]["terms"]["kl"] > 0
     text = run("bound model --method paper").stdout
     assert all(word in text for word in ("vacuous", "psi=", "two classes"))

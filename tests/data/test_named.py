@@ -140,7 +140,11 @@ def test_tfds_by_name(tmp_path, monkeypatch):
                 Image.new("L", (4, 4), 100 * (index % 3)).save(file := io.BytesIO(), "PNG")
                 yield index, {"image": io.BytesIO(file.getvalue()), "label": index % 3}
 
-    split = load_dataset("tfds:grey_squares", "train")
+    with pytest.raises(DataUnavailableError, match="SMOOTHJAX_OFFLINE"):
+        load_dataset("tfds:grey_squares", "train")
+    with monkeypatch.context() as patch:
+        patch.delenv("SMOOTHJAX_OFFLINE")  # This builder makes its examples, and downloads nothing.
+        split = load_dataset("tfds:grey_squares", "train")
     assert (len(split), split.input_shape, split.classes) == (
         6,
         (4, 4, 1),

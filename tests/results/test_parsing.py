@@ -30,11 +30,16 @@ def read(tmp_path_factory):
 
 
 @given(
-    delimiter=st.sampled_from("\t,;"), comma=st.booleans(), words=st.booleans(),
-    ending=st.sampled_from(["\n", "\r\n", "\r"]), case=st.sampled_from([str, str.upper, str.title]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]), title=st.booleans(),
-    blanks=st.booleans(), quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-)  # fmt: skip
+    delimiter=st.sampled_from("\t,;"),
+    comma=st.booleans(),
+    words=st.booleans(),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    case=st.sampled_from([str, str.upper, str.title]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    title=st.booleans(),
+    blanks=st.booleans(),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
 def test_however_a_spreadsheet_saves_it(
     read, delimiter, comma, words, ending, case, encoding, title, blanks, quoting
 ):

@@ -12,8 +12,10 @@ from support import KEY, assert_trees_equal, random_variables
 import smoothjax as sj
 from smoothjax.backend import devices
 from smoothjax.models import MLP
-from smoothjax.training import DivergedError, Gaussian, Recipe
+from smoothjax.training import DivergedError, Recipe
 from smoothjax.training.augment import augment
+from smoothjax.training.feeding import Feeder
+from smoothjax.training.start import Start
 from smoothjax.training.step import Stepper
 
 pytestmark = pytest.mark.quick_compile
@@ -43,10 +45,16 @@ def test_each_epoch_over_one_batch_gets_fresh_noise(sigma, weight_sigma):
     [
         {"objective": "consistency", "penalty": "cosine", "penalty_weight": 0.1},
         {"objective": "smoothadv", "objective_options": {"epsilon": 0.25}, "penalty_weight": 0.1},
-        {"s2o": "fast", "penalty": "spectral", "penalty_weight": 0.001, "optimizer": "adamw",
-         "learning_rate": 0.01, "schedule": "cosine"},
+        {
+            "s2o": "fast",
+            "penalty": "spectral",
+            "penalty_weight": 0.001,
+            "optimizer": "adamw",
+            "learning_rate": 0.01,
+            "schedule": "cosine",
+        },
     ],
-)  # fmt: skip
+)
 def test_objectives_combine_with_regularizers_under_weight_noise(changes, digits):
     model = MLP((32,), mean=0.3, std=0.4)
     params, _ = sj.train(KEY, model, digits[0], QUICK.replace(weight_sigma="10%", **changes))
@@ -61,7 +69,7 @@ def test_the_per_unit_draw_matches_drawing_the_weights():
     split, keys = sj.data.ArraySplit(x, [1]), jax.random.split(KEY, 20_000)
 
     def logits(model):
-        stepper = Stepper.of(model, params, split, Recipe(0, 0.3, warmup=0))
+        stepper = Stepper.of(Start.of(KEY, model, params, split), Recipe(0, 0.3, warmup=0))
         draw = jax.jit(jax.vmap(lambda key: stepper.net(params, key, 0)(key[None], x).logits[0, 0]))
         return np.asarray(draw(keys))
 
@@ -82,9 +90,14 @@ def test_a_users_model_objective_and_optimizer(digits, tmp_path):
         return optax.softmax_cross_entropy(result.logits, targets), (result,)
 
     params, _ = sj.train(
-        KEY, Own(), digits[0], QUICK.replace(weight_sigma="5%"), objective=smoothed_labels,
-        optimizer=optax.adam(0.01), out=tmp_path,
-    )  # fmt: skip
+        KEY,
+        Own(),
+        digits[0],
+        QUICK.replace(weight_sigma="5%"),
+        objective=smoothed_labels,
+        optimizer=optax.adam(0.01),
+        out=tmp_path,
+    )
     assert accuracy(Own(), params, digits[1]) > 0.9
     assert np.abs(params["batch_stats"]["BatchNorm_0"]["mean"]).max() > 0.01
     assert_trees_equal(sj.load_model(tmp_path, Own())[1], params)
@@ -100,15 +113,21 @@ def test_streamed_batches_train_like_resident_ones(digits, monkeypatch):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), resident, streamed)
 
 
-def test_resident_data_needs_no_python_for_each_batch(digits):
-    calls = []
+@pytest.mark.parametrize("resident", [True, False])
+def test_resident_data_needs_no_python_for_each_batch(resident, digits, monkeypatch):
+    returns, run = [], Feeder.run
 
-    def counting(net, keys, x, y):
-        calls.append(1)
-        return Gaussian()(net, keys, x, y)
+    def counting(*arguments):
+        for state in run(*arguments):
+            returns.append(1)
+            yield state
 
-    sj.train(KEY, MLP((8,)), digits[0], QUICK, objective=counting)
-    assert len(calls) == 1
+    monkeypatch.setattr(Feeder, "run", counting)
+    if not resident:
+        monkeypatch.setattr(devices, "memory_bytes", lambda: 0)
+    sj.train(KEY, MLP((8,)), digits[0], QUICK)
+    steps = QUICK.epochs * (len(digits[0]) // QUICK.batch_size)
+    assert len(returns) < steps / 4 if resident else len(returns) == steps
 
 
 @pytest.mark.parametrize("rate", [1e6, 30])

@@ -8,7 +8,7 @@ import smoothjax as sj
 from smoothjax.models import MLP, CifarResNet, LeNet
 from smoothjax.models.linear import linearize, whole_matrix
 from smoothjax.training import Recipe, cosine_penalty, spectral_penalty
-from smoothjax.training.regularizers import cosine_matrix
+from smoothjax.training.penalties.correlation import cosine_matrix
 
 pytestmark = pytest.mark.quick_compile
 

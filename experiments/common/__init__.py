@@ -1,0 +1,1 @@
+"""What the scripts in experiments/ share. None of it is in the wheel."""

@@ -1,0 +1,31 @@
+from . import bounds as bounds
+from . import data as data
+from . import devices as devices
+from . import models as models
+from . import results as results
+from . import training as training
+from ._checks import SmoothjaxWarning as SmoothjaxWarning
+from .attacks.smoothed import attack as attack
+from .attacks.smoothed import attack_radius as attack_radius
+from .certification.datasets import certify_dataset as certify_dataset
+from .certification.functions import certify as certify
+from .certification.functions import certify_at as certify_at
+from .certification.functions import certify_radii as certify_radii
+from .certification.functions import predict as predict
+from .certification.functions import sample_votes as sample_votes
+from .certification.outcomes import Certificate as Certificate
+from .certification.outcomes import CertifiedRadii as CertifiedRadii
+from .certification.outcomes import Decision as Decision
+from .certification.sharpness import sharpness_sigma as sharpness_sigma
+from .certification.smoothed import Smoothed as Smoothed
+from .checkpoints.folders import load_model as load_model
+from .checkpoints.folders import save_model as save_model
+from .noise.gaussian import gaussian_radius as gaussian_radius
+from .noise.gaussian import kl_radius as kl_radius
+from .results.confidence import lower_bound as lower_bound
+from .results.decisions import ABSTAIN as ABSTAIN
+from .sampling.weight_noise import relative_sigma as relative_sigma
+from .training.loop import train as train
+from .training.penalties.correlation import correlation_penalty as correlation_penalty
+
+__version__: str

@@ -1,0 +1,130 @@
+"""What our JSON files must hold. Entries that are not named here may hold anything."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Natural = Annotated[int, Meta(ge=0, le=2**62)]
+Whole = Annotated[int, Meta(ge=1, le=2**62)]
+Level = Annotated[float, Meta(ge=0)]
+Probability = Annotated[float, Meta(gt=0, lt=1)]
+
+
+class Versioned(Struct):
+    format_version: Whole
+
+
+class _Votes(Struct):
+    sigma: Level
+    weight_sigma: float | str
+    n: Whole
+    alpha: Probability
+
+
+class _Certify(_Votes):
+    n0: Whole
+    formula: str
+    runner_up: bool
+
+
+class _OneRadius(_Votes):
+    radius: Level
+
+
+class _Radii(_Votes):
+    radii: Annotated[list[Level], Meta(min_length=1)]
+
+
+class _Range(Struct):
+    start: Natural
+    stop: Natural
+    step: Whole
+
+
+class _Log(Struct, tag_field="kind", kw_only=True):
+    seed: list[int]
+    generator: str
+    sampler: str
+    stream_version: int
+    model_sha256: str
+    data_sha256: str
+    indices: _Range | list[Natural]
+    shard: tuple[Natural, Whole]
+    model_probe: list[float] | None = None
+    trained_sigma: float | None = None
+    accuracy_without: dict[str, float] = {}
+    units: str = ""
+
+
+class _CertifyLog(_Log, tag="certify"):
+    settings: _Certify
+
+
+class _OneRadiusLog(_Log, tag="certify_at"):
+    settings: _OneRadius
+
+
+class _RadiiLog(_Log, tag="certify_radii"):
+    settings: _Radii
+
+
+class _PredictLog(_Log, tag="predict"):
+    settings: _Votes
+
+
+LogSettings = _CertifyLog | _OneRadiusLog | _RadiiLog | _PredictLog
+
+
+class _Block(Struct):
+    inputs: Whole
+    seconds: Level
+    stages: list[tuple[list[Natural], list[list[Natural]]]]
+
+
+class PartialCounts(Struct):
+    run: str
+    done: Natural
+    state: _Block
+
+
+class _Arrays(Struct):
+    folder: str
+    files: dict[str, str]
+
+
+class _Training(Struct):
+    recipe: dict[str, Any]
+    data: str
+    starting_weights: str | None
+
+
+class _Epoch(Struct):
+    loss: float
+    accuracy: float
+
+
+class _PacBayes(Struct):
+    prior: Literal["learnt", "random"]
+    prior_examples: Natural
+    order_seed: list[Natural]
+    weight_sigma: float | str
+    data_sha256: str
+
+
+class SavedModel(Struct):
+    arrays: _Arrays
+    architecture: dict[str, Any] | None
+    input_shape: list[Whole]
+    input_range: tuple[float, float] | None
+    classes: list[Any] | None
+    sigma: Level | None
+    weight_sigma: float | str | None
+    pac_bayes: _PacBayes | None = None
+
+
+class TrainedHere(Struct):
+    """What a `SavedModel` from `train` has as well, and so does an unfinished run."""
+
+    arrays: _Arrays
+    training: _Training
+    history: list[_Epoch]

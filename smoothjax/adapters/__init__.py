@@ -1,0 +1,48 @@
+"""Any kind of model as a `Classifier`: a file for each kind."""
+
+import jax
+
+from smoothjax._types import Model, Params
+from smoothjax.adapters.classifier import Classifier
+from smoothjax.adapters.equinox import EquinoxClassifier
+from smoothjax.adapters.function import FunctionClassifier
+from smoothjax.adapters.linen import LinenClassifier
+from smoothjax.adapters.nnx import NnxClassifier
+
+# The first that accepts a model takes it. Every module is callable, so functions come last.
+ADAPTERS: list[type[Classifier]] = [
+    LinenClassifier,
+    NnxClassifier,
+    EquinoxClassifier,
+    FunctionClassifier,
+]
+
+
+def adapter_for(model: Model, params: Params = None) -> type[Classifier]:
+    """The kind of `Classifier` that takes this model."""
+    for adapter in ADAPTERS:
+        if adapter.accepts(model, params):
+            return adapter
+    raise TypeError(
+        "model must be a linen module, an NNX or Equinox module, or a function "
+        f"(params, x) -> logits; got {model!r}."
+    )
+
+
+def adapt(model: Model, params: Params) -> Classifier:
+    """The model with its weights, in the form that the rest of the library works on."""
+    return adapter_for(model, params).of(model, params)
+
+
+def weights_of(params: Params) -> Params:
+    """A tree of the arrays in `params`, which may be a module that holds its own."""
+    trees = (adapter.weights_in(params) for adapter in ADAPTERS)
+    return next((tree for tree in trees if tree is not None), params)
+
+
+def output_axes(tree: Params) -> list[int]:
+    """For each leaf, the axis of its output channels: its framework's, or else the last."""
+    for adapter in ADAPTERS:
+        if (axes := adapter.output_axes(tree)) is not None:
+            return axes
+    return [-1] * len(jax.tree.leaves(tree))

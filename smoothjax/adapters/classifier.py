@@ -1,0 +1,166 @@
+"""What the library needs to know about a model, whichever framework it comes from."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from smoothjax import _trees
+from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables, Weights
+from smoothjax.adapters import features, provenance
+from smoothjax.models import MLP
+from smoothjax.models.base import Provenance
+
+# (a dense layer's name, its input, its output) -> the output to go on with
+OnDense = Callable[[str, jax.Array, jax.Array], jax.Array]
+
+
+class Pass(NamedTuple):
+    """The result of one forward pass.
+
+    Attributes:
+        features: The input of each dense layer, in the order of the calls.
+        state: The variables other than "params", with updated running statistics.
+    """
+
+    logits: jax.Array
+    features: tuple[jax.Array, ...]
+    state: dict[str, Any]
+
+
+def widened(array: Any) -> jax.Array:
+    """A copy in float32 or wider: noise added in a 16-bit type would lose its tails."""
+    array = _trees.snapshot(array)
+    return array.astype(jnp.float32) if array.dtype.itemsize < 4 else array
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Classifier(abc.ABC):
+    """A base classifier f, with its noisy and its noiseless arrays told apart.
+
+    A new kind of model sets `framework`, and implements `accepts`, `of`, `apply` and `export`.
+
+    Attributes:
+        model: The user's object.
+        variables: The weights at "params". The rest, such as running statistics, gets no noise.
+    """
+
+    model: Model
+    variables: Variables
+    framework: ClassVar[str]  # its name in a checkpoint
+
+    @classmethod
+    @abc.abstractmethod
+    def accepts(cls, model: Model, params: Params) -> bool:
+        """Whether this class takes the model."""
+
+    @classmethod
+    @abc.abstractmethod
+    def of(cls, model: Model, params: Params) -> Self:
+        """The classifier for these arguments of `certify`."""
+
+    @abc.abstractmethod
+    def apply(self, variables: Variables, x: Inputs) -> Logits:
+        """The logits in evaluation mode."""
+
+    @abc.abstractmethod
+    def export(self, variables: Variables) -> tuple[Model, Params]:
+        """The user's own structure around these variables, as `certify` takes it."""
+
+    @classmethod
+    def weights_in(cls, value: Any) -> Params:
+        """The weights, shaped for `weight_sigma`, if `value` is a module of this kind."""
+        return None
+
+    @classmethod
+    def output_axes(cls, tree: Params) -> list[int] | None:
+        """Each leaf's axis of output channels, if this kind knows better than "the last"."""
+        return None
+
+    @classmethod
+    def to_train(cls, model: Model, params: Params, key: Key, example: Inputs) -> Self:
+        """The classifier that training starts from."""
+        return cls.of(model, params)
+
+    @classmethod
+    def restored(cls, model: Model, template: Params, saved: Any, info: Mapping[str, Any]) -> Self:
+        """The classifier for a checkpoint whose arrays came from `stored`."""
+        blank = cls.of(model, template)
+        return blank.replace(_trees.filled(blank.variables, saved))
+
+    def stored(self) -> tuple[Any, dict[str, Any]]:
+        """Nested dicts of arrays for a checkpoint, and JSON values that help to restore them."""
+        return _trees.by_name(self.variables), {}
+
+    def run(self, variables: Variables, x: Inputs, key: Key, train: bool) -> tuple[Logits, Any]:
+        """The logits, and the variables that a pass updates. `key` is for dropout."""
+        return self.apply(variables, x), {}
+
+    def training_pass(
+        self, variables: Variables, x: Inputs, key: Key, train: bool, on_dense: OnDense | None
+    ) -> Pass:
+        """`run`, with the inputs of the dense layers. Only an `mlp` is given `on_dense`."""
+        run = functools.partial(self.run, train=train)
+        (logits, state), inputs = features.with_dense_inputs(run, variables, x, key)
+        return Pass(logits, inputs, state)
+
+    def replace(self, variables: Variables) -> Self:
+        """This classifier with other variables."""
+        return dataclasses.replace(self, variables=variables)
+
+    def trained(self, variables: Variables) -> Params:
+        """What `train` returns, and `certify` takes as `params` beside the untrained model."""
+        model, params = self.export(variables)
+        return model if params is None else params
+
+    @property
+    def noisy(self) -> Params:
+        """The weights, shaped as the user shapes `weight_sigma`."""
+        return self.variables["params"]
+
+    @property
+    def state(self) -> Any:
+        """The arrays that never get noise."""
+        return self.variables.get("state")
+
+    def join(self, params: Params, state: Any) -> Variables:
+        """The variables with these weights and this `state`."""
+        return {"params": params, "state": state}
+
+    @functools.cached_property
+    def paths(self) -> list[_trees.Path]:
+        """Where each weight sits in `noisy`."""
+        return [path for path, _ in _trees.with_paths(self.noisy)]
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        """The leaves that get noise."""
+        for path, leaf in _trees.with_paths(self.noisy):
+            dtype = np.dtype(float) if isinstance(leaf, float) else getattr(leaf, "dtype", None)
+            if dtype is None or not jnp.issubdtype(dtype, jnp.floating):
+                raise TypeError(
+                    f"params has a leaf of type {dtype or type(leaf).__name__} at "
+                    f"{_trees.show(path)}, which cannot take Gaussian noise. Close over it, and "
+                    "pass float arrays only."
+                )
+        return [widened(leaf) for leaf in jax.tree.leaves(self.noisy)]
+
+    @property
+    def architecture(self) -> dict[str, Any] | None:
+        """JSON values that fix what the model computes, or None if only its code does."""
+        return None
+
+    @property
+    def mlp(self) -> MLP | None:
+        """The model as a plain stack of dense ReLU layers, if it is known to be one."""
+        return None
+
+    @property
+    def provenance(self) -> Provenance | None:
+        """What the model expects and has seen, if it was loaded from a checkpoint."""
+        return provenance.recall(self.variables)

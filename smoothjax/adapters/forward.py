@@ -1,0 +1,202 @@
+"""A classifier traced for one input shape: a function that compiled code can safely be keyed on.
+
+A user's model may close over arrays, or read globals, that change between calls. So neither its
+id nor its hash identifies it, and the text of its program does not either: since JAX 0.12 that
+leaves out constants above 1 KiB, and it never showed what a callback does.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import flax.errors
+import jax
+import jax.numpy as jnp
+
+from smoothjax import _trees
+from smoothjax._types import Inputs, Logits, Weights
+from smoothjax.adapters.classifier import Classifier
+from smoothjax.backend import jaxprs
+from smoothjax.backend.policy import Workload
+
+TRAINING_MODE_HINT = (
+    "The model seems to be in training mode. Make it evaluate: batch norm with "
+    "use_running_average=True, dropout with deterministic=True."
+)
+_ROWS = 3
+_ABOUT_SHAPES = re.compile(r"shape|dimension|broadcast|\baxis\b|\brank\b|ndim", re.IGNORECASE)
+_MISSING = (
+    flax.errors.ScopeCollectionNotFound,
+    flax.errors.ScopeParamNotFoundError,
+    flax.errors.ScopeVariableNotFoundError,
+)
+Function = Callable[[Weights, Any, Inputs], Logits]
+
+
+class Program(NamedTuple):
+    """What a trace shows of a user's model."""
+
+    text_sha256: str
+    constants_sha256: str | None
+    opaque: bool  # It calls back into Python, or reads mutable arrays.
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Forward:
+    """The model as `(weights, state, x) -> logits`. Two are equal when their `identity` is.
+
+    Attributes:
+        program: None for a known architecture, and inside the caller's `jax.jit`.
+    """
+
+    identity: Hashable
+    function: Function = dataclasses.field(compare=False)
+    num_classes: int = dataclasses.field(compare=False)
+    workload: Workload = dataclasses.field(compare=False)
+    program: Program | None = dataclasses.field(compare=False, default=None)
+
+    @property
+    def fingerprint(self) -> Any:
+        """What of `program` is the same in every process. A callback's text is not."""
+        if self.program and self.program.opaque:
+            return self.program.constants_sha256
+        return self.program
+
+    def __call__(self, weights: Weights, state: Any, x: Inputs) -> Logits:
+        return self.function(weights, state, x)
+
+
+@jax.jit
+def evaluate(forward: Forward, weights: Weights, state: Any, x: Inputs) -> Logits:
+    """The logits without noise, at full precision."""
+    with jax.default_matmul_precision("highest"):
+        return forward(weights, state, x)
+
+
+def trace(classifier: Classifier, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Forward:
+    """Check the classifier against inputs of this shape, and give its `Forward`."""
+    structure = jax.tree.structure(classifier.variables["params"])
+    blank = classifier.replace({})  # Caches keep the function, and must not keep the weights.
+
+    def function(weights: Weights, state: Any, x: Inputs) -> Logits:
+        return blank.apply(blank.join(jax.tree.unflatten(structure, weights), state), x)
+
+    arrays = classifier.weights, classifier.state
+    shapes = _shapes((*arrays, jax.ShapeDtypeStruct((_ROWS, *shape), dtype)))
+    with explained(shape):
+        if classifier.architecture:
+            identity: Hashable = json.dumps(classifier.architecture), structure
+            traced = _trace_known.trace(Forward(identity, function, 0, Workload(0, False)), *shapes)
+        else:
+            identity, traced = object(), _trace(function, shapes)
+    convolutional = jaxprs.contains(traced.jaxpr.jaxpr, "conv_general_dilated")
+    facts = _count_classes(traced.out_info), Workload(math.prod(shape), convolutional)
+    # Under a transformation it may close over tracers, and the caller's jit does the caching.
+    if classifier.architecture or _trees.inside_jit() or _trees.is_traced(arrays):
+        return Forward(identity, function, *facts)
+    program = _program(traced)
+    if program.opaque:
+        return Forward(identity, function, *facts, program)
+    if program not in _repeatable and _program(_trace(function, shapes)) != program:
+        raise ValueError(
+            "The model's logits are not repeatable: two calls computed different things. Remove "
+            "any randomness or state of its own."
+        )
+    _repeatable.add(program)
+    return Forward(program, _pinned(function, shapes, program), *facts, program)
+
+
+_repeatable: set[Program] = set()
+_trace_known = jax.jit(lambda forward, *arguments: forward(*arguments))
+
+
+@contextlib.contextmanager
+def explained(shape: tuple[int, ...]) -> Iterator[None]:
+    """Turn what a model raises on inputs of this shape into an error that names the cause."""
+    try:
+        yield
+    except (TypeError, ValueError, IndexError, flax.errors.FlaxError) as error:
+        raise ValueError(_explain(error, shape)) from error
+
+
+def _explain(error: Exception, shape: tuple[int, ...]) -> str:
+    """Why a model failed on inputs of this shape, as far as its error tells."""
+    if isinstance(error, flax.errors.ModifyScopeVariableError | flax.errors.InvalidRngError):
+        return f"{TRAINING_MODE_HINT} Flax said: {error}"
+    if isinstance(error, _MISSING):
+        return (
+            "params lacks variables that the model needs. Pass every collection that model.init "
+            f'returns, such as "batch_stats". Flax said: {error}'
+        )
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        return f"JAX cannot trace the model: it needs the values of its arrays. JAX said: {error}"
+    if _ABOUT_SHAPES.search(str(error)):
+        return (
+            f"The model cannot take inputs of shape {shape}. The first axis of x must be the "
+            f"batch (for one input, pass x[None]), and images are NHWC. The model said: {error}"
+        )
+    return f"The model raised {type(error).__name__}: {error}"
+
+
+def _shapes(tree: Any) -> Any:
+    abstract = jax.eval_shape(_same, tree)
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), abstract)
+
+
+def _same(tree: Any) -> Any:
+    return tree
+
+
+def _trace(function: Function, shapes: Any) -> Any:
+    # Logs store a hash of this very text, the lambda's name included.
+    return jax.jit(lambda *values: function(*values), keep_unused=True).trace(*shapes)
+
+
+def _program(traced: Any) -> Program:
+    text, constants = traced.lower().as_text(), jaxprs.constants(traced.jaxpr)
+    mutable = any(isinstance(constant, jax.Ref) for constant in constants)
+    digest = _trees.digest(constants) if constants and not mutable else None
+    return Program(hashlib.sha256(text.encode()).hexdigest(), digest, mutable or "callback" in text)
+
+
+def _pinned(function: Function, shapes: Any, program: Program) -> Function:
+    """`function` as it is now. Whenever it is traced again, it must still be `program`."""
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+
+    @functools.cache
+    def snapshot(structure: Any, leaves: tuple[Any, ...], _precision: Any) -> Any:
+        with jax.default_matmul_precision(precision):
+            if _program(_trace(function, shapes)) != program:
+                raise ValueError(
+                    "An array or a global that the model reads has changed since the model was "
+                    "checked. Make a new Smoothed."
+                )
+        return jaxprs.with_own_constants(function, jax.tree.unflatten(structure, leaves))
+
+    def run(*arguments: Any) -> Logits:
+        leaves, structure = jax.tree.flatten(_shapes(arguments))
+        now = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+        return snapshot(structure, tuple(leaves), now)(*arguments)
+
+    return run
+
+
+def _count_classes(logits: Any) -> int:
+    shape = getattr(logits, "shape", None)
+    if shape is None:
+        raise TypeError(f"The model must return one array of logits, got {type(logits).__name__}.")
+    if shape in ((_ROWS,), (_ROWS, 1)):
+        raise ValueError(
+            f"The model returns a single logit z (shape {shape} for {_ROWS} inputs), which would "
+            "always win. Return two columns, [0, z]. If x is one input, pass x[None]."
+        )
+    if len(shape) != 2 or shape[0] != _ROWS or shape[1] == 0:
+        raise ValueError(f"Logits must be (batch, classes); got shape {shape} for {_ROWS} inputs.")
+    return int(shape[1])

@@ -1,0 +1,123 @@
+"""Flax linen modules. The "params" collection gets noise."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+import flax.core
+import flax.errors
+import flax.linen as nn
+import jax
+import numpy as np
+
+from smoothjax import _checks, _trees
+from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables
+from smoothjax.adapters.classifier import Classifier, OnDense, Pass
+from smoothjax.adapters.function import keywords
+from smoothjax.models import MLP, registry
+from smoothjax.models.base import Provenance
+
+
+def _mode(model: nn.Module, train: bool) -> dict[str, Any]:
+    return keywords(type(model).__call__, train=train)
+
+
+def _initialise(model: nn.Module, example: Inputs, key: Key) -> Variables:
+    return model.init(key, example, **_mode(model, False))  # type: ignore[return-value]
+
+
+class LinenClassifier(Classifier):
+    """A module is passed `train` if its `__call__` has such a parameter."""
+
+    framework = "linen"
+
+    @classmethod
+    def accepts(cls, model: Model, params: Params) -> bool:
+        return isinstance(model, nn.Module)
+
+    @classmethod
+    def of(cls, model: Model, params: Params) -> Self:
+        if not isinstance(params, Mapping) or "params" not in params:
+            found = list(params) if isinstance(params, Mapping) else type(params).__name__
+            raise ValueError(
+                f"A linen module needs its variables, as model.init returns them; got {found}. "
+                'Wrap bare weights as {"params": weights}.'
+            )
+        return cls(model, dict(params))
+
+    @classmethod
+    def to_train(cls, model: Model, params: Params, key: Key, example: Inputs) -> Self:
+        initialise = functools.partial(_initialise, model, example)
+        shapes = jax.eval_shape(initialise, key)
+        _checks.parameter_count(sum(leaf.size for leaf in jax.tree.leaves(shapes)))
+        if params is None:
+            params = jax.jit(initialise)(key)
+        elif mismatch := _trees.mismatch(shapes, _trees.by_name(params)):
+            raise ValueError(f"The starting weights do not fit the model and data: {mismatch}.")
+        return cls(model, flax.core.unfreeze(params))
+
+    @classmethod
+    def restored(cls, model: Model, template: Params, saved: Any, info: Mapping[str, Any]) -> Self:
+        example = np.zeros((1, *info["input_shape"]), np.float32)
+        try:
+            shapes = jax.eval_shape(
+                functools.partial(_initialise, model, example), jax.random.key(0)
+            )
+        except (TypeError, flax.errors.InvalidRngError):
+            return cls(model, saved)  # It needs more arguments, so the user will wrap it.
+        weights = {"params": saved.get("params", saved)}
+        if mismatch := _trees.mismatch({"params": shapes.get("params")}, _trees.by_name(weights)):
+            raise ValueError(f"{mismatch}.")
+        return cls(model, saved)
+
+    def stored(self) -> tuple[Any, dict[str, Any]]:
+        return flax.core.unfreeze(self.variables), {}
+
+    def apply(self, variables: Variables, x: Inputs) -> Logits:
+        return self.model.apply(variables, x, **_mode(self.model, False))
+
+    def training_pass(
+        self, variables: Variables, x: Inputs, key: Key, train: bool, on_dense: OnDense | None
+    ) -> Pass:
+        features: list[jax.Array] = []
+
+        def around_dense(call: Any, args: Any, kwargs: Any, context: Any) -> jax.Array:
+            output = call(*args, **kwargs)
+            if isinstance(context.module, nn.Dense) and context.method_name == "__call__" and args:
+                features.append(args[0])
+                return on_dense(context.module.name, args[0], output) if on_dense else output
+            return output
+
+        collections = [name for name in variables if name != "params"]
+        with nn.intercept_methods(around_dense):
+            logits, state = self.model.apply(
+                variables, x, mutable=collections, rngs={"dropout": key}, **_mode(self.model, train)
+            )
+        return Pass(logits, tuple(features), dict(state))
+
+    def export(self, variables: Variables) -> tuple[Model, Params]:
+        return self.model, variables
+
+    @property
+    def noisy(self) -> Params:
+        return {"params": self.variables["params"]}
+
+    @property
+    def state(self) -> Any:
+        return {name: tree for name, tree in self.variables.items() if name != "params"}
+
+    def join(self, params: Params, state: Any) -> Variables:
+        return {"params": params, **state}
+
+    @functools.cached_property
+    def architecture(self) -> dict[str, Any] | None:  # type: ignore[override]
+        return registry.describe(self.model)
+
+    @property
+    def mlp(self) -> MLP | None:
+        return self.model if type(self.model) is MLP else None
+
+    @property
+    def provenance(self) -> Provenance | None:
+        own = self.model.provenance if self.architecture else None
+        return own or super().provenance

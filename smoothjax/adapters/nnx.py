@@ -1,0 +1,66 @@
+"""Flax NNX modules. Each `nnx.Param` gets noise, and the user's module is never changed."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+from flax import nnx
+
+from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables
+from smoothjax.adapters.classifier import Classifier
+from smoothjax.adapters.function import keywords
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class NnxClassifier(Classifier):
+    """A module is switched by its `train` and `eval`, and passed `train` or `rngs` if it asks."""
+
+    graph: Any
+    framework = "nnx"
+
+    @classmethod
+    def accepts(cls, model: Model, params: Params) -> bool:
+        return isinstance(model, nnx.Module)
+
+    @classmethod
+    def weights_in(cls, value: Any) -> Params:
+        is_module = isinstance(value, nnx.Module)
+        return nnx.to_pure_dict(nnx.state(value, nnx.Param)) if is_module else None
+
+    @classmethod
+    def of(cls, model: Model, params: Params) -> Self:
+        if params is not None and type(params) is not type(model):
+            raise ValueError(
+                "An NNX module holds its own weights. Pass params=None, or the trained module."
+            )
+        copy = nnx.clone(model if params is None else params)
+        copy.eval()
+        parts: Any = nnx.split(copy, nnx.Param, ...)
+        return cls(model, {"params": parts[1], "state": parts[2]}, parts[0])
+
+    def _module(self, variables: Variables) -> Any:
+        return nnx.merge(self.graph, variables["params"], variables["state"], copy=True)
+
+    def apply(self, variables: Variables, x: Inputs) -> Logits:
+        module = self._module(variables)
+        return module(x, **keywords(module.__call__, train=False))
+
+    def run(self, variables: Variables, x: Inputs, key: Key, train: bool) -> tuple[Logits, Any]:
+        module = self._module(variables)
+        if train:
+            module.train()
+        # Dropout draws from the step's key, so that pieces differ and a resume repeats them.
+        for index, (_, node) in enumerate(nnx.iter_graph(module)):
+            if isinstance(node, nnx.RngKey):
+                node.set_value(_keys_like(node.get_value(), jax.random.fold_in(key, index + 1)))
+        rngs = nnx.Rngs(jax.random.fold_in(key, 0))
+        logits = module(x, **keywords(module.__call__, train=train, rngs=rngs))
+        after = nnx.state(module, nnx.Not(nnx.Any(nnx.Param, nnx.RngState, nnx.Intermediate)))
+        return logits, {"state": nnx.merge_state(variables["state"], after)}
+
+    def export(self, variables: Variables) -> tuple[Model, Params]:
+        return self._module(variables), None
+
+
+def _keys_like(old: jax.Array, key: Key) -> jax.Array:
+    return jax.random.split(key, old.shape) if old.shape else key

@@ -1,0 +1,1 @@
+"""Attacks on f and on G: upper bounds on robustness, to set beside the certified lower ones."""

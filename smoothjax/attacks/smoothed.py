@@ -1,0 +1,165 @@
+"""Attacking the smoothed classifier G."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from smoothjax import _checks
+from smoothjax._types import (
+    Inputs,
+    Key,
+    Labels,
+    Logits,
+    Model,
+    Params,
+    WeightSigma,
+)
+from smoothjax.attacks import gradient
+from smoothjax.attacks.losses import log_mean_softmax
+from smoothjax.backend import policy
+from smoothjax.backend.compiling import standard_promotion
+from smoothjax.certification.smoothed import Smoothed
+from smoothjax.results import confidence
+from smoothjax.results.decisions import ABSTAIN, majority
+from smoothjax.sampling import inputs
+from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
+from smoothjax.sampling.voter import Streams
+
+_WEIGHT_DRAWS = 8
+
+
+@standard_promotion
+def attack(
+    key: Key,
+    model: Model,
+    params: Params,
+    x: Inputs,
+    y: Labels,
+    epsilon: Any,
+    *,
+    sigma: float,
+    weight_sigma: WeightSigma,
+    steps: int = 20,
+    draws: int = 64,
+) -> np.ndarray:
+    """Inputs within L2 distance `epsilon` of `x` that push the smoothed classifier away from `y`.
+
+    PGD on the mean softmax over `draws` fresh noise draws a step. Use `predict` to see whether
+    the class changed. `epsilon` is one number, or one for each input. Inputs are not clipped.
+    """
+    voter, x, _ = Smoothed(model, params, sigma, weight_sigma, sampler="shared").ballot(x)
+    labels = inputs.as_labels(y, len(x), voter.model.forward.num_classes)
+    radii = np.asarray(epsilon, x.dtype)
+    if radii.shape not in ((), (len(x),)) or not (np.isfinite(radii) & (radii >= 0)).all():
+        raise ValueError(f"epsilon must be 0 or more, one number or one per input; got {epsilon}.")
+    batch = x, labels, np.broadcast_to(radii, len(x))
+    return _Search.of(voter.model, steps, draws).run(
+        inputs.as_key(key), voter.model.operands, batch
+    )
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Search:
+    """PGD with fresh noise at each step, `copies` input draws to each weight draw."""
+
+    function: NoisyForward
+    steps: int
+    copies: int
+
+    @classmethod
+    def of(cls, model: NoisyModel, steps: int, draws: int) -> "_Search":
+        draws = _checks.whole("draws", draws, maximum=_WEIGHT_DRAWS * _checks.MAX_COPIES)
+        return cls(model.function, _checks.whole("steps", steps), -(-draws // _WEIGHT_DRAWS))
+
+    def run(self, key: Key, operands: Operands, batch: tuple[np.ndarray, ...]) -> np.ndarray:
+        """The attacked inputs, given (inputs, labels, radii)."""
+        hardware, work, size = policy.current(), self.function.forward.workload, len(batch[0])
+        block, found = policy.even_block(size, max(1, hardware.rows(work) // self.copies)), []
+        for first in range(0, size, block):
+            part = tuple(array[np.arange(first, first + block) % size] for array in batch)
+            point = part[0]
+            ascend = hardware.compile_gradient(_Search.step, work, self, operands, key, part, point)
+            for step in range(self.steps):
+                point = ascend(self, operands, jax.random.fold_in(key, step), part, point)
+            found.append(np.asarray(point))
+        return np.concatenate(found)[:size]
+
+    def step(self, operands: Operands, key: Key, batch: Any, point: Inputs) -> Inputs:
+        (x, y, epsilon), function = batch, self.function
+        prepared, work, hardware = (
+            function.prepare(operands),
+            function.forward.workload,
+            policy.current(),
+        )
+        forward = hardware.tuned(function.forward, work, differentiated=True)
+
+        def logits(key: Key, moved: Inputs) -> Logits:
+            weights, v = function.draw(prepared, key, x, self.copies)
+            return forward(weights, prepared.state, (moved[None] + v).reshape(-1, *x.shape[1:]))
+
+        def loss(moved: jax.Array, _: jax.Array) -> jax.Array:
+            keys = jax.random.split(key, _WEIGHT_DRAWS)
+            if hardware.draws(work, function.weight_noise.size) > 1:
+                stacked = jax.vmap(logits, (0, None))(keys, moved)
+            else:
+                stacked = jnp.stack([logits(key, moved) for key in keys])
+            # The margin of the mean prediction keeps its gradient where cross-entropy saturates.
+            logs = log_mean_softmax(stacked, _WEIGHT_DRAWS * self.copies)
+            own = jax.nn.one_hot(y, logs.shape[-1], dtype=bool)
+            return jax.nn.logsumexp(logs, -1, where=~own) - jnp.where(own, logs, 0).sum(-1)
+
+        stride = np.float32(2.5 / self.steps) * epsilon
+        return gradient.pgd(
+            loss, x, epsilon, norm="l2", steps=1, step_size=stride, start=point - x, unroll=True
+        )
+
+
+@standard_promotion
+def attack_radius(
+    key: Key,
+    model: Model,
+    params: Params,
+    x: Inputs,
+    y: Labels,
+    *,
+    sigma: float,
+    weight_sigma: WeightSigma,
+    max_radius: float | None = None,
+    rounds: int = 7,
+    n: int = 1000,
+    alpha: float = 0.001,
+    steps: int = 20,
+    draws: int = 64,
+) -> np.ndarray:
+    """For each input, a distance at which G was made to return another class than `y`.
+
+    It bounds the true radius from above, except with probability `alpha`, and is infinite where
+    no attack up to `max_radius` (by default 10 sigma) succeeded. Each of `rounds` bisection
+    steps runs `attack`, and confirms the result with `predict` on `n` votes.
+    """
+    key, rounds = inputs.as_key(key), _checks.whole("rounds", rounds)
+    top = _checks.positive("max_radius", 10 * sigma if max_radius is None else max_radius)
+    level = _checks.probability("alpha", alpha) / (rounds + 1)
+    confidence.require_enough_votes(_checks.whole("n", n), level, 2, "predict")
+    voter, x, _ = Smoothed(model, params, sigma, weight_sigma).ballot(x)
+    labels = inputs.as_labels(y, len(x), voter.model.forward.num_classes)
+    search, layout = _Search.of(voter.model, steps, draws), voter.layout(len(x), n)
+    low, high, found = np.zeros(len(x)), np.full(len(x), top), np.full(len(x), np.inf)
+    for index, round_key in enumerate(jax.random.split(key, rounds + 1)):
+        attack_key, vote_key = jax.random.split(round_key)
+        radius, moved = (low + high) / 2 * bool(index), x
+        if index:
+            batch = x, labels, radius.astype(x.dtype)
+            moved = search.run(attack_key, voter.model.operands, batch)
+        # Attacked inputs may leave the range of the data, so they go to the voter unchecked.
+        counts = voter.count(Streams.of(vote_key).estimation, moved, range(n), layout)
+        answer = majority(counts, level)
+        changed = (answer != labels) & (answer != ABSTAIN)
+        distance = np.linalg.norm((moved - x).reshape(len(x), -1).astype(np.float64), axis=1)
+        found = np.where(changed, np.minimum(found, distance), found)
+        low, high = np.where(changed, low, radius), np.where(changed, radius, high)
+    return found

@@ -1,0 +1,225 @@
+"""The certifiers as functions. Each makes a `Smoothed` for one call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from smoothjax import _checks, _trees
+from smoothjax._types import Counts, Inputs, Key, Model, Params, WeightSigma
+from smoothjax.certification.outcomes import Certificate, CertifiedRadii, Decision
+from smoothjax.certification.smoothed import Smoothed
+
+
+def certify(
+    key: Key,
+    model: Model,
+    params: Params,
+    x: Inputs,
+    sigma: Any,
+    weight_sigma: WeightSigma,
+    n0: int = 100,
+    n: int = 100_000,
+    alpha: float = 0.001,
+    formula: str = "gaussian",
+    sampler: str = "auto",
+    batch_size: int | None = None,
+    progress: bool = False,
+    *,
+    runner_up: bool = False,
+    precision: str = "highest",
+) -> Certificate:
+    """Certify the smoothed Majority Vote classifier G at each input.
+
+    G(x) is the class that f(w + u, x + v) returns most often, for Gaussian u and v. For each
+    input, with probability at least 1 - alpha over the votes, either the result abstains or G
+    returns `prediction` everywhere within `radius` of it. This holds in real arithmetic, for a
+    key that the adversary does not know. Inputs share draws, so their failures are correlated.
+    No radius passes 5 sigma.
+
+    Inside `jax.jit`, `n0`, `n` and `alpha` are static, one device is used, invalid values
+    abstain, and `radius` and `p_lower` are float32, rounded down.
+
+    Args:
+        key: A JAX PRNG key.
+        model: A linen, NNX or Equinox module, or a function `(params, x_batch) -> logits`.
+        params: The linen variables, None for NNX and Equinox, or the function's weights.
+        x: A batch of float inputs. Images are NHWC. Noise is never clipped.
+        sigma: Standard deviation of the input noise v.
+        weight_sigma: Standard deviation of the weight noise u: a number, or a tree like `params`
+            whose leaves broadcast (None for no noise). 0 gives Cohen et al.'s classifier.
+        n0: Votes that select the class.
+        n: Further votes that bound its probability.
+        alpha: The failure probability of each certificate.
+        formula: "gaussian" for the tight radius, "kl" for the paper's Eq. 63.
+        sampler: "auto", "dense", "shared" or "reference". All have the same distribution.
+        batch_size: Forward evaluations a step. It does not change the votes.
+        progress: Show a progress bar on stderr.
+        runner_up: Spend half of `alpha` on bounding the runner-up class, instead of giving it
+            all other votes. It helps when those are spread over several classes.
+        precision: Matrix-product precision on accelerators: "highest", "high" or "default".
+
+    Example:
+        >>> import jax, numpy as np, smoothjax as sj
+        >>> cert = sj.certify(jax.random.key(0), lambda w, x: x @ w, np.eye(2),
+        ...                   np.array([[0.0, 3.0]]), sigma=0.25, weight_sigma=0.01, n=1000)
+        >>> int(cert.prediction[0]), round(float(cert.radius[0]), 2)
+        (1, 0.62)
+    """
+    if not _trees.is_traced(sigma):
+        _checks.positive("sigma", sigma)
+    g = Smoothed(
+        model,
+        params,
+        sigma,
+        weight_sigma,
+        sampler=sampler,
+        batch_size=batch_size,
+        precision=precision,
+    )
+    return g.certify(key, x, n0, n, alpha, formula, progress, runner_up=runner_up)
+
+
+def sample_votes(
+    key: Key,
+    model: Model,
+    params: Params,
+    x: Inputs,
+    sigma: Any,
+    weight_sigma: WeightSigma,
+    n: int = 100_000,
+    sampler: str = "auto",
+    batch_size: int | None = None,
+    progress: bool = False,
+    *,
+    precision: str = "highest",
+) -> Counts:
+    """Counts, (inputs, classes), of `n` votes f(w + u, x + v) on each input.
+
+    These are the estimation votes that `certify` draws from the same key; see there for the
+    arguments. `sigma` may be 0. Inside `jax.jit`, an invalid input gets no votes.
+    """
+    g = Smoothed(
+        model,
+        params,
+        sigma,
+        weight_sigma,
+        sampler=sampler,
+        batch_size=batch_size,
+        precision=precision,
+    )
+    return g.sample_votes(key, x, n, progress)
+
+
+def predict(
+    key: Key,
+    model: Model,
+    params: Params,
+    x: Inputs,
+    sigma: Any,
+    weight_sigma: WeightSigma,
+    n: int = 100_000,
+    alpha: float = 0.001,
+    sampler: str = "auto",
+    batch_size: int | None = None,
+    progress: bool = False,
+    *,
+    precision: str = "highest",
+) -> Any:
+    """G(x) for each input, or `ABSTAIN` where the vote is too close to call.
+
+    A class other than G(x) is returned with probability at most `alpha` (Cohen et al., 2019,
+    Proposition 1). See `certify` for the arguments.
+    """
+    g = Smoothed(
+        model,
+        params,
+        sigma,
+        weight_sigma,
+        sampler=sampler,
+        batch_size=batch_size,
+        precision=precision,
+    )
+    return g.predict(key, x, n, alpha, progress)
+
+
+def certify_at(
+    key: Key,
+    model: Model,
+    params: Params,
+    x: Inputs,
+    radius: float,
+    sigma: float,
+    weight_sigma: WeightSigma,
+    max_n: int = 100_000,
+    alpha: float = 0.001,
+    n0: int = 100,
+    sampler: str = "auto",
+    batch_size: int | None = None,
+    progress: bool = False,
+    *,
+    precision: str = "highest",
+) -> Decision:
+    """Answer "is G constant within `radius`?" for each input, with as few votes as that takes.
+
+    An input is wrongly certified with probability at most `alpha`. One that is not certified
+    may still be robust. See `certify` for the other arguments. It does not work inside `jax.jit`.
+
+    Args:
+        radius: The L2 radius, fixed before any vote is seen.
+        max_n: The most estimation votes for one input.
+    """
+    g = Smoothed(
+        model,
+        params,
+        sigma,
+        weight_sigma,
+        sampler=sampler,
+        batch_size=batch_size,
+        precision=precision,
+    )
+    return g.certify_at(key, x, radius, max_n, alpha, n0, progress)
+
+
+def certify_radii(
+    key: Key,
+    model: Model,
+    params: Params,
+    x: Inputs,
+    radii: Sequence[float],
+    sigma: float,
+    weight_sigma: WeightSigma,
+    max_n: int = 100_000,
+    alpha: float = 0.001,
+    n0: int = 100,
+    sampler: str = "auto",
+    batch_size: int | None = None,
+    progress: bool = False,
+    *,
+    precision: str = "highest",
+) -> CertifiedRadii:
+    """Find the largest of `radii` within which G is constant, with as few votes as that takes.
+
+    All radii are decided on the same votes. An input gets a radius that does not hold with
+    probability at most `alpha`, however many radii there are. See `certify` for the other
+    arguments. It does not work inside `jax.jit`.
+
+    Args:
+        radii: L2 radii in any order, fixed before any vote is seen.
+        max_n: The most estimation votes for one input.
+
+    Example:
+        >>> import jax, numpy as np, smoothjax as sj
+        >>> found = sj.certify_radii(jax.random.key(0), lambda w, x: x @ w, np.eye(2),
+        ...                          np.array([[0.0, 0.9]]), [0.25, 0.5, 0.75], 0.5, 0.01)
+        >>> found.prediction.tolist(), found.radius.tolist()
+        ([1], [0.5])
+    """
+    g = Smoothed(
+        model,
+        params,
+        sigma,
+        weight_sigma,
+        sampler=sampler,
+        batch_size=batch_size,
+        precision=precision,
+    )
+    return g.certify_radii(key, x, radii, max_n, alpha, n0, progress)

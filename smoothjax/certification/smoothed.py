@@ -1,0 +1,277 @@
+"""The smoothed Majority Vote classifier G, checked once and ready to vote."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from smoothjax import _checks, _trees, adapters
+from smoothjax._progress import progress_bar
+from smoothjax._types import Counts, Inputs, Key, Logits, Model, Params, WeightSigma
+from smoothjax.adapters import forward, probe
+from smoothjax.backend import devices, policy
+from smoothjax.backend.compiling import standard_promotion
+from smoothjax.certification import on_host
+from smoothjax.certification.outcomes import Certificate, CertifiedRadii, Decision
+from smoothjax.certification.sequential import Budget, SequentialTest
+from smoothjax.data import Split, overlap
+from smoothjax.noise import NOISES
+from smoothjax.results import confidence
+from smoothjax.results.decisions import MAX_VOTES, Rule
+from smoothjax.sampling import inputs
+from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
+from smoothjax.sampling.voter import Sampling, Streams, Voter, warn_of_lost_votes
+from smoothjax.sampling.weight_noise import WeightNoise, resolve_scales
+
+
+class Ballot(NamedTuple):
+    """Checked inputs with their voter.
+
+    Attributes:
+        valid: Inside a JAX transformation, which inputs passed the checks. Otherwise None.
+    """
+
+    voter: Voter
+    x: Any
+    valid: jax.Array | None
+
+
+class Smoothed:
+    """G(x): the class that f(w + u, x + v) returns most often, for noise u and v.
+
+    It is immutable. It checks the model once and keeps its compiled programs, so it suits many
+    small calls. Its methods are the functions of the same names, with the same votes for the same
+    key; see `certify` for the arguments and the guarantee.
+
+    Example:
+        >>> import jax, numpy as np, smoothjax as sj
+        >>> g = sj.Smoothed(lambda w, x: x @ w, np.eye(2), sigma=0.25, weight_sigma=0.01)
+        >>> g.predict(jax.random.key(0), np.array([[0.0, 3.0]]), n=100).tolist()
+        [1]
+    """
+
+    @standard_promotion
+    def __init__(
+        self,
+        model: Model,
+        params: Params,
+        sigma: Any,
+        weight_sigma: WeightSigma,
+        noise: str = "gaussian",
+        sampler: str = "auto",
+        *,
+        batch_size: int | None = None,
+        precision: str = "highest",
+    ) -> None:
+        if not _trees.is_traced(sigma):
+            sigma = _checks.non_negative("sigma", sigma)
+        elif sigma.shape:
+            raise TypeError(f"sigma must be one number, got shape {sigma.shape}.")
+        self.sigma, self.noise = sigma, NOISES[_checks.one_of("noise", noise, NOISES)]
+        self.sampling = Sampling(sampler, batch_size, precision).checked()
+        self.classifier = adapters.adapt(model, params)
+        self.provenance = self.classifier.provenance
+        self.scales = resolve_scales(weight_sigma, self.classifier.paths, self.classifier.weights)
+        self._state = jax.tree.map(_trees.snapshot, self.classifier.state)
+        self._voters: dict[Any, Voter] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(self, "_voters"):
+            raise AttributeError(f"A Smoothed is immutable. Make a new one with another {name}.")
+        super().__setattr__(name, value)
+
+    @standard_promotion
+    def certify(
+        self,
+        key: Key,
+        x: Inputs,
+        n0: int = 100,
+        n: int = 100_000,
+        alpha: float = 0.001,
+        formula: str = "gaussian",
+        progress: bool = False,
+        *,
+        runner_up: bool = False,
+    ) -> Certificate:
+        """Section C.3 of the paper: select a class, count its votes, bound them for a radius."""
+        n0 = _checks.whole("n0", n0, maximum=MAX_VOTES)
+        rule = Rule(n, alpha, formula, runner_up).checked(self.noise)
+        if not _trees.is_traced(self.sigma):
+            _checks.positive("sigma", self.sigma)
+        streams, ballot = Streams.of(key), self.ballot(x, key)
+        with _counter(ballot, "certify", (n0, rule.n), progress) as count:
+            selected = count(streams.selection, n0).argmax(-1)
+            counts = count(streams.estimation, rule.n)
+        return on_host.certificate(rule, self.noise, self.sigma, counts, selected, ballot.valid)
+
+    @standard_promotion
+    def sample_votes(self, key: Key, x: Inputs, n: int = 100_000, progress: bool = False) -> Counts:
+        """Counts of `n` votes on each input: the estimation votes of `certify`."""
+        n = _checks.whole("n", n, maximum=MAX_VOTES)
+        streams, ballot = Streams.of(key), self.ballot(x, key)
+        with _counter(ballot, "vote", (n,), progress) as count:
+            counts = count(streams.estimation, n)
+        if ballot.valid is None:
+            warn_of_lost_votes(counts, n)
+        return counts
+
+    def predict(
+        self, key: Key, x: Inputs, n: int = 100_000, alpha: float = 0.001, progress: bool = False
+    ) -> Any:
+        """G(x) for each input, or `ABSTAIN`; another class with probability at most `alpha`."""
+        alpha = _checks.probability("alpha", alpha)
+        confidence.require_enough_votes(_checks.whole("n", n), alpha, 2, "predict")
+        return on_host.prediction(self.sample_votes(key, x, n, progress), alpha)
+
+    def certify_at(
+        self,
+        key: Key,
+        x: Inputs,
+        radius: float,
+        max_n: int = 100_000,
+        alpha: float = 0.001,
+        n0: int = 100,
+        progress: bool = False,
+    ) -> Decision:
+        """Whether G is constant within `radius` of each input, from as few votes as that takes."""
+        test = SequentialTest.of_one(radius, self.sigma, Budget(n0, max_n, alpha), self.noise)
+        found = self._stop_early(key, x, test, progress)
+        return Decision(found.prediction, found.prediction >= 0, found.votes, found.selected)
+
+    def certify_radii(
+        self,
+        key: Key,
+        x: Inputs,
+        radii: Sequence[float],
+        max_n: int = 100_000,
+        alpha: float = 0.001,
+        n0: int = 100,
+        progress: bool = False,
+    ) -> CertifiedRadii:
+        """The largest of `radii` that holds for each input, from as few votes as that takes."""
+        test = SequentialTest.of_grid(radii, self.sigma, Budget(n0, max_n, alpha), self.noise)
+        return self._stop_early(key, x, test, progress)
+
+    @standard_promotion
+    def logits(self, key: Key, x: Inputs) -> Logits:
+        """f(w + u, x + v) for one draw, which the rows share. It works under jit, vmap and grad."""
+        x = inputs.as_inputs(x)
+        known = self._voters.get((x.shape[1:], x.dtype))
+        if known is None and not self._is_traced(key, x):
+            known = self.ballot(x).voter
+        model = known.model if known else self.noisy_model(x)
+        with jax.default_matmul_precision(self.sampling.precision):
+            return _logits(model.function, model.operands, inputs.as_key(key), x)
+
+    @standard_promotion
+    def ballot(self, x: Inputs, key: Key | None = None, quiet: bool = False) -> Ballot:
+        """Check the inputs, and the model for them. `quiet` leaves out the advice on their use."""
+        x = inputs.as_inputs(x)
+        traced = self._is_traced(key, x)
+        if self.provenance:
+            inputs.check_shape(self.provenance, x.shape[1:])
+        if not _trees.is_traced(x, self.sigma):
+            inputs.check_values(x, self.sigma)
+            if self.provenance and not quiet:
+                inputs.warn_of_misuse(self.provenance, x, self.sigma)
+        known = self._voters.get((x.shape[1:], x.dtype))
+        if not traced:
+            voter = known or self._voters.setdefault((x.shape[1:], x.dtype), self._voter(x))
+            return Ballot(voter, x, None)
+        model = known.model if known else self.noisy_model(x)
+        valid = inputs.usable_rows(x, model.operands.sigma)
+        if not known:
+            valid &= _rows_are_independent(model, jnp.asarray(x)[jnp.argmax(valid)])
+        for level in jax.tree.leaves((self.sigma, self.scales)):
+            if _trees.is_traced(level):
+                valid &= (jnp.isfinite(level) & (level >= 0)).all()
+        return Ballot(Voter(model, self.sampling, policy.current()), x, valid)
+
+    def was_trained_on(self, split: Split) -> bool:
+        """Whether the model came from a checkpoint that knows `split` as its training data."""
+        return bool(self.provenance and overlap.seen(split, self.provenance.training_data))
+
+    def _is_traced(self, key: Key | None, x: Inputs) -> bool:
+        arrays = key, x, self.sigma, self.scales, self.classifier.weights, self._state
+        return _trees.inside_jit() or _trees.is_traced(arrays)
+
+    def noisy_model(self, x: Inputs) -> NoisyModel:
+        """The model traced for inputs like `x`, with no check of their values."""
+        weights, scales = self.classifier.weights, self.scales
+        traced = forward.trace(self.classifier, x.shape[1:], x.dtype)
+        function = NoisyForward(traced, WeightNoise.of(weights, scales), self.noise)
+        operands = Operands(weights, scales, self._state, jnp.asarray(self.sigma, x.dtype))
+        return NoisyModel(self.classifier, function, operands)
+
+    def _voter(self, x: np.ndarray) -> Voter:
+        model = self.noisy_model(x)
+        _rows_are_independent(model, x[0])
+        devices.require_same(
+            lambda: {
+                "sigma": (self.sigma, type(self.noise).__name__),
+                "weight_sigma": _trees.digest(self.scales),
+                "the weights": _trees.digest([self.classifier.weights, self._state]),
+                "the model": self.classifier.architecture or model.forward.fingerprint,
+                "the sampler, batch size or precision": self.sampling,
+            }
+        )
+        return Voter(model, self.sampling, policy.agreed())
+
+    def _stop_early(
+        self, key: Key, x: Inputs, test: SequentialTest, progress: bool
+    ) -> CertifiedRadii:
+        streams, (voter, x, valid) = Streams.of(key), self.ballot(x, key)
+        if valid is not None:
+            raise TypeError("Early stopping drops inputs as it goes, so it cannot run in jax.jit.")
+        undecided = len(x)
+        with progress_bar("certify", len(x), progress) as advance:
+
+            def count(stream: int, draws: range, rows: np.ndarray) -> np.ndarray:
+                nonlocal undecided
+                advance(undecided - len(rows))
+                undecided = len(rows)
+                layout = voter.shrunk_layout(len(x), len(rows), len(draws))
+                return voter.count(streams[stream], x, draws, layout, rows)
+
+            found = test.run(count, len(x))
+            advance(undecided)
+        return found
+
+
+@jax.jit
+def _logits(function: NoisyForward, operands: Operands, key: Key, x: Inputs) -> Logits:
+    return function.logits(function.prepare(operands), key, x)
+
+
+def _rows_are_independent(model: NoisyModel, row: Any) -> Any:
+    """True, or an error; inside a JAX transformation, a traced answer."""
+    if model.classifier.architecture:
+        return True
+    weights, _, state, sigma = model.operands
+    sound = probe.rows_are_independent(model.forward, weights, state, row, sigma)
+    if not _trees.is_traced(sound) and not sound:
+        raise ValueError(
+            "The logits of one input change with the other rows of its batch, or with its "
+            f"position there, so no certificate would hold. {forward.TRAINING_MODE_HINT}"
+        )
+    return sound
+
+
+@contextlib.contextmanager
+def _counter(
+    ballot: Ballot, label: str, votes: Sequence[int], progress: bool
+) -> Iterator[Callable[[Key, int], Counts]]:
+    """Yield `(stream, n) -> counts`, with one layout and one progress bar for all the `votes`."""
+    voter, x, valid = ballot
+    layout = voter.layout(len(x), max(votes))
+    with progress_bar(label, len(x) * sum(votes), progress and valid is None) as advance:
+
+        def count(stream: Key, n: int) -> Counts:
+            if valid is None:
+                return voter.count(stream, x, range(n), layout, advance=advance)
+            return jnp.where(valid[:, None], voter.count_traced(stream, x, range(n), layout), 0)
+
+        yield count

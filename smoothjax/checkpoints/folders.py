@@ -1,0 +1,132 @@
+"""Saved models: weights with all that is needed to use them correctly."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import smoothjax
+from smoothjax import _files, _schemas, adapters
+from smoothjax._types import Model, Params
+from smoothjax.adapters import Classifier, provenance
+from smoothjax.backend import devices
+from smoothjax.backend.compiling import standard_promotion
+from smoothjax.checkpoints import pretrained, store
+from smoothjax.models import registry
+from smoothjax.noise.levels import Level, parse_level
+
+MANIFEST, RESUME_MANIFEST = "model.json", "resume/state.json"
+
+
+class NeedsModelError(ValueError):
+    """The checkpoint holds weights, and the code for them is the user's."""
+
+
+def save_model(
+    path: _files.PathLike,
+    model: Model,
+    params: Params,
+    *,
+    input_shape: Sequence[int],
+    sigma: float | None = None,
+    weight_sigma: Level | None = None,
+    input_range: tuple[float, float] | None = (0.0, 1.0),
+    classes: Sequence[str] | None = None,
+    extra: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write any model that `certify` takes to the folder `path`.
+
+    With several hosts, only the first writes.
+
+    Args:
+        input_shape: One input's shape.
+        sigma: The input noise that it was trained with, if known.
+        weight_sigma: The weight noise that it was trained with, if known.
+        input_range: The range of valid inputs, or None for features in units of their own.
+        classes: Class names in label order. Class folders are matched against them.
+        extra: Further JSON values for `info`.
+    """
+    if not devices.is_writer():
+        return
+    manifest = Path(path) / MANIFEST
+    if manifest.exists() and not overwrite:
+        raise FileExistsError(f"{path} already holds a model. Choose another folder, or overwrite.")
+    classifier = adapters.adapt(model, params)
+    arrays, layout = classifier.stored()
+    info = {
+        "smoothjax": smoothjax.__version__,
+        "architecture": classifier.architecture,
+        "framework": classifier.framework,
+        "input_shape": [int(size) for size in input_shape],
+        "input_range": input_range,
+        "classes": classes,
+        "sigma": None if sigma is None else float(sigma),
+        "weight_sigma": None if weight_sigma is None else parse_level(weight_sigma),
+    }
+    store.write(manifest, {**(extra or {}), **info, **layout}, arrays)
+
+
+def load_model(
+    path: _files.PathLike, model: Model = None, params: Params = None
+) -> tuple[Model, Params, dict[str, Any]]:
+    """Open a saved model as `(model, params, info)`. The first two go straight into `certify`.
+
+    `info` is the folder's model.json: `architecture` (with the normalisation), `input_shape`,
+    the training noise `sigma` and `weight_sigma`, `format_version`, and more.
+
+    Args:
+        path: A folder, or "pretrained:NAME" for a model that ships with the package.
+        model: A checkpoint holds no code, so pass a model of your own here. An NNX or Equinox
+            module serves as a template, and is left unchanged.
+        params: A template, needed only for a stateful Equinox module's `State`, and for a
+            function whose weights are not in plain dicts, lists and tuples.
+    """
+    classifier, info = open_classifier(path, model, params)
+    return *classifier.export(classifier.variables), info
+
+
+@standard_promotion
+def open_classifier(
+    path: _files.PathLike, model: Model = None, template: Params = None
+) -> tuple[Classifier, dict[str, Any]]:
+    """`load_model`, in the form that the library works on."""
+    saved, info = pretrained.read(path) if pretrained.is_name(path) else _read(Path(path))
+    known = provenance.from_info(info)
+    if model is None and info["architecture"] is None:
+        raise NeedsModelError(
+            f"{path} holds the weights of a user-defined module. Pass that module: "
+            "load_model(path, model=MyModule(...))."
+        )
+    if model is None:
+        try:
+            model = registry.from_description(info["architecture"]).clone(provenance=known)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{Path(path) / MANIFEST} is corrupt ({error!r}).") from error
+        return adapters.adapt(model, jax.device_put(saved)), info
+    adapter, framework = adapters.adapter_for(model, template), info.get("framework", "linen")
+    try:
+        if framework != adapter.framework and (framework, adapter.framework) != (
+            "linen",
+            "function",
+        ):
+            raise ValueError(f"it is of the kind {adapter.framework}, and they are {framework}.")
+        classifier = adapter.restored(model, template, jax.device_put(saved), info)
+    except ValueError as error:
+        raise ValueError(f"The model does not fit the weights in {path}: {error}") from error
+    provenance.remember(classifier.variables, known)
+    return classifier, info
+
+
+def _read(folder: Path) -> tuple[Any, dict[str, Any]]:
+    manifest = folder / MANIFEST
+    if not manifest.is_file():
+        raise FileNotFoundError(
+            f"Training in {folder} has not finished. Run the training command again, without "
+            "overwriting."
+            if (folder / RESUME_MANIFEST).is_file()
+            else f"{folder} is not a saved model: it has no {MANIFEST}."
+        )
+    info = store.read_manifest(manifest, _schemas.SavedModel)
+    return store.read_arrays(manifest, info), info

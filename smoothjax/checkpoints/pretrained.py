@@ -1,0 +1,40 @@
+"""The models that ship with the package, each as NAME.safetensors and NAME.json."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import safetensors.numpy
+from flax import traverse_util
+
+from smoothjax import _checks, _files, _schemas
+from smoothjax.checkpoints import store
+
+PREFIX = "pretrained:"
+FOLDER = Path(__file__).with_name("weights")
+
+
+def is_name(source: object) -> bool:
+    """Whether `source` asks for a shipped model."""
+    return str(source).startswith(PREFIX)
+
+
+def names() -> list[str]:
+    """The shipped models."""
+    return sorted(path.stem for path in FOLDER.glob("*.safetensors"))
+
+
+def read(source: object) -> tuple[Any, dict[str, Any]]:
+    """The linen variables and the `info` of "pretrained:NAME"."""
+    name = _checks.one_of("A pretrained model's name", str(source).removeprefix(PREFIX), names())
+    info = _files.read_versioned(FOLDER / f"{name}.json", store.FORMAT_VERSION, _schemas.Versioned)
+    arrays = safetensors.numpy.load_file(FOLDER / f"{name}.safetensors")
+    return traverse_util.unflatten_dict(arrays, sep="/"), info
+
+
+def write(name: str, variables: Any, info: dict[str, Any]) -> None:
+    """Add a model to the package, given what `load_model` returns for its folder."""
+    FOLDER.mkdir(exist_ok=True)
+    arrays = traverse_util.flatten_dict(jax.device_get(variables), sep="/")
+    (FOLDER / f"{name}.safetensors").write_bytes(safetensors.numpy.save(arrays))
+    _files.write_json(FOLDER / f"{name}.json", {k: v for k, v in info.items() if k != "arrays"})

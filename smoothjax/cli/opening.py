@@ -1,0 +1,171 @@
+"""A command's MODEL and DATASET arguments, opened."""
+
+import dataclasses
+import importlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from smoothjax import _checks, adapters
+from smoothjax._types import Model, Params
+from smoothjax.checkpoints import folders, importing, pretrained, weight_files
+from smoothjax.cli.options import Reading, ignored
+from smoothjax.data import ArraySplit, Expected, Split, load_dataset, overlap
+from smoothjax.data.folders import FolderSplit, require_plain_order
+from smoothjax.data.images import ImageSplit
+from smoothjax.data.sources import NAMED
+from smoothjax.noise.levels import parse_level
+from smoothjax.sampling.weight_noise import level_to_sigma
+from smoothjax.training.posterior import stored_weight_sigma
+
+RELU_NOTE = (
+    "A weights file does not record its activations, and this import assumes ReLU. With any other "
+    "it is another network: write that one in JAX, and give it as module:factory."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenedModel:
+    """A model with its weights, and what is known about it.
+
+    Attributes:
+        weight_sigma: The weight noise that it was trained with, if that is known.
+        own: What the user's factory built, for a saved model of their own.
+    """
+
+    model: Model
+    params: Params
+    info: dict[str, Any]
+    weight_sigma: Any = None
+    own: tuple[Model, Params] = (None, None)
+
+    def data(self, reading: Reading, split: str) -> Split:
+        """A split, read the way this model's training data was."""
+        info = self.info
+        expected = Expected(
+            tuple(info["input_shape"]) if info.get("input_shape") else None,
+            getattr(self.model, "num_classes", None),
+            tuple(info["classes"]) if info.get("classes") else None,
+            info.get("image_size"),
+            training_range=training_range(info),
+        )
+        data = read_data(reading, split, expected)
+        if isinstance(data, FolderSplit) and data.by_sorting:
+            require_plain_order(data.classes or (), reading.dataset)
+        return data
+
+    def examples_of(self, data: Split, split: str) -> str:
+        """What to call the examples of `data`, which was read as this split."""
+        known = adapters.adapt(self.model, self.params).provenance
+        if known and overlap.seen(data, known.training_data):
+            return "training examples (the model was trained on them)"
+        return "examples (there are no splits)" if data.undivided else f"{split} examples"
+
+    def noise(self, request: str | None) -> Any:
+        """The `weight_sigma` argument for a level as typed, or for the model's own if None."""
+        level = self.weight_sigma if request is None else parse_level(request)
+        return level_to_sigma(0.0 if level is None else level, self.model, self.params)
+
+
+def training_range(info: dict[str, Any]) -> tuple[float, float] | None:
+    """The stored values that stood for 0 and 1 when the model was trained."""
+    limits = tuple(info["value_range"]) if info.get("value_range") else None
+    if info.get("smoothjax") != "0.1.0":
+        return limits
+    # That release ignored --range on 8-bit folders, and divided tables of bytes by 255.
+    if limits and limits[1] <= 255 and not str(info.get("dataset")).endswith(".npz"):
+        return None
+    return limits or ((0, 255) if len(info["input_shape"]) == 1 and info["input_range"] else None)
+
+
+def read_data(reading: Reading, split: str, expected: Expected) -> Split:
+    """A split, with the command's options in place of what is `expected`."""
+    size, limits = reading.image_size or expected.image_size, reading.limits
+    data = load_dataset(
+        reading.dataset, split, expected._replace(image_size=size, value_range=limits)
+    )
+    if not isinstance(data, ImageSplit):
+        ignored("only folders of images and TFDS sets are resized", image_size=reading.image_size)
+        if reading.dataset in NAMED:
+            ignored(f"{reading.dataset} has a fixed range", range=limits)
+    return data
+
+
+def is_factory(name: str) -> bool:
+    """Whether `name` is `module:factory`."""
+    named = re.fullmatch(r"[\w.]+:\w+", name) and not pretrained.is_name(name)
+    return bool(named) and not Path(name).exists()
+
+
+def open_model(name: str, arch: str | None = None, normalization: str | None = None) -> OpenedModel:
+    """A saved or shipped model, a weights file or timm name, or `module:factory`."""
+    path = Path(name)
+    if path.is_file() or weight_files.is_hub_name(name):
+        return import_model(name, arch, normalization)
+    code = from_factory(arch) if arch and is_factory(arch) and not is_factory(name) else None
+    if (arch and not code) or normalization:
+        raise ValueError(
+            f"An architecture's name and a normalization are for a weights file, and {name} is not "
+            "one. A saved model carries its own."
+        )
+    if is_factory(name):
+        return from_factory(name)
+    if not path.exists() and name.endswith(".pth.tar") and (path.parent / "model.json").exists():
+        name = str(path.parent)  # Job scripts name OUTDIR/checkpoint.pth.tar after training.
+    own = (code.model, code.params) if code else (None, None)
+    try:
+        model, params, info = folders.load_model(name, *own)
+    except folders.NeedsModelError as error:
+        raise ValueError(
+            f"{name} holds the weights of a model of your own, and a checkpoint holds no code. "
+            "Name the factory that builds it: --arch module:factory."
+        ) from error
+    return OpenedModel(model, params, info, stored_weight_sigma(name, info, *own), own)
+
+
+def import_model(
+    weights: str, arch: str | None, normalization: str | None, shape: tuple[int, ...] | None = None
+) -> OpenedModel:
+    """PyTorch weights in one of our modules."""
+    model: Any
+    model, params = importing.import_weights(weights, arch, normalization, shape)
+    if type(model).__name__ in ("MLP", "LeNet"):  # The others are named for a ReLU network.
+        _checks.warn(RELU_NOTE)
+    size = model.provenance.input_shape
+    # Only ImageNet models are evaluated on resized and cropped images.
+    info = {"input_shape": size, "image_size": size[0] if size[0] > 64 and len(size) == 3 else None}
+    return OpenedModel(model, params, info)
+
+
+def from_factory(name: str) -> OpenedModel:
+    """What the function `module:factory` builds. It is imported from the working directory."""
+    module, _, function = name.partition(":")
+    sys.path.insert(0, os.getcwd())
+    try:
+        factory = getattr(importlib.import_module(module), function)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"Cannot import {name}: {error}.") from error
+    made = factory()
+    made = made if isinstance(made, tuple) else (made, None)
+    if len(made) not in (2, 3) or not callable(made[0]):
+        raise TypeError(
+            f"{name} must return a module, (model, params) or (model, params, info); "
+            f"got {type(made[0]).__name__}."
+        )
+    info = made[2] if len(made) == 3 else {}
+    return OpenedModel(made[0], made[1], info, info.get("weight_sigma"))
+
+
+def require_scaled_images(split: Split, dataset: str) -> None:
+    """Refuse to train on float images far outside [0, 1], where sigma would mean something else."""
+    if isinstance(split, ArraySplit) and split.input_range is None and split.x.ndim == 4:
+        low, high = float(np.min(split.x)), float(np.max(split.x))
+        if low < -1 / 3 or high > 4 / 3:
+            raise ValueError(
+                f"The images in {dataset} range over [{low:g}, {high:g}], not [0, 1]. State their "
+                "range, for example --range 0,255, and do not standardise them: the model does."
+            )

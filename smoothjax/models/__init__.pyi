@@ -1,0 +1,7 @@
+from .imported import import_weights as import_weights
+from .lenet import LeNet as LeNet
+from .mlp import MLP as MLP
+from .registry import build as build
+from .resnet import CifarResNet as CifarResNet
+from .resnet import PreActResNet18 as PreActResNet18
+from .resnet import ResNet50 as ResNet50

@@ -1,0 +1,64 @@
+"""What a sampler is, and how logits become votes."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+
+from smoothjax._types import Counts, Inputs, Keys
+from smoothjax.backend.policy import Layout, Policy
+from smoothjax.sampling.noisy import NoisyModel, Operands
+
+# (a key for each draw, which draws count) -> the block's votes
+Step = Callable[[Keys, jax.Array], Counts]
+
+
+class Sampler(abc.ABC):
+    """A hashable recipe for votes. Every sampler gives each input the same distribution.
+
+    Attributes:
+        stream_version: Goes into every log. Raise it whenever the same key and settings would
+            give other votes.
+        threads: How many concurrent calls it takes to keep a CPU busy, at most.
+    """
+
+    stream_version: ClassVar[int] = 1
+    threads: ClassVar[int] = 64
+
+    @classmethod
+    def obstacle(cls, model: NoisyModel) -> str | None:
+        """Why this sampler would not give the right distribution, or None if it would."""
+        return None
+
+    @classmethod
+    @abc.abstractmethod
+    def of(cls, model: NoisyModel, policy: Policy) -> Self:
+        """The sampler for a model that it applies to."""
+
+    @property
+    def skips_padding(self) -> bool:
+        """Whether the unused rows of a block cost no time."""
+        return False
+
+    @abc.abstractmethod
+    def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
+        """A good step for `votes` votes on each of `inputs` inputs."""
+
+    @abc.abstractmethod
+    def prepare(self, operands: Operands) -> Any:
+        """Whatever can be computed once for all inputs."""
+
+    @abc.abstractmethod
+    def bind(self, prepared: Any, x: Inputs, ids: jax.Array) -> Step:
+        """The step for a block. `ids` numbers its inputs, and is -1 for padding at the end."""
+
+
+def tally(keys: Keys, logits_of: Callable[[jax.Array], jax.Array], live: jax.Array) -> Counts:
+    """Counts of one vote for each of `keys` where `live`. A NaN logit votes for no class."""
+    logits = logits_of(keys[0])[None] if len(keys) == 1 else jax.vmap(logits_of)(keys)
+    valid = live[:, None] & ~jnp.isnan(logits).any(-1)
+    winner = jnp.where(valid, jnp.argmax(logits, -1), -1)
+    classes = jnp.arange(logits.shape[-1], dtype=winner.dtype)
+    return (winner[..., None] == classes[None, None]).sum(0, dtype=jnp.int32)

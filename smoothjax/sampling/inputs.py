@@ -1,0 +1,134 @@
+"""Checks of keys and inputs."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from smoothjax import _checks, _trees
+from smoothjax._types import Inputs, Key
+from smoothjax.models.base import Provenance
+
+_SPACING = 1e-3  # of sigma: coarser floats would swallow the noise
+
+
+def as_key(key: Any) -> Key:
+    """One typed PRNG key, from either of JAX's key formats."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and not jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        legacy = jax.eval_shape(jax.random.PRNGKey, 0)
+        if dtype == legacy.dtype and key.shape == legacy.shape:
+            key = jax.random.wrap_key_data(key)
+    if dtype is None or not jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape != ():
+        raise TypeError(
+            f"key must be one JAX key such as jax.random.key(0), got {key!r}. "
+            "rbg keys are not accepted."
+        )
+    if "rbg" in (name := str(jax.random.key_impl(key))):
+        raise ValueError(
+            f"Keys of type {name} do not give independent draws under vmap. "
+            'Use jax.random.key(seed, impl="threefry2x32").'
+        )
+    return key
+
+
+def as_inputs(x: Any) -> Any:
+    """A non-empty float batch in the working type. It stays on the host unless it is traced."""
+    array = jnp.asarray(x) if _trees.is_traced(x) else np.asarray(x)
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        raise TypeError(
+            f"x must hold floats, got {array.dtype}. Scale it first, for example x / 255.0."
+        )
+    if array.ndim < 2:
+        raise ValueError(
+            f"x needs a batch axis and a feature axis, got shape {array.shape}. "
+            "For one input, pass x[None]."
+        )
+    if array.size == 0:
+        raise ValueError(f"x is empty (shape {array.shape}). Pass at least one input.")
+    wide = array.dtype.itemsize > 4
+    with np.errstate(over="ignore"):
+        return array.astype(jax.dtypes.canonicalize_dtype(float) if wide else "float32", copy=False)
+
+
+def usable_rows(x: Inputs, sigma: jax.Array) -> jax.Array:
+    """The traced form of `check_values`: which rows pass."""
+    largest = jnp.abs(x).reshape(len(x), -1).max(1)
+    finite = jnp.isfinite(x).reshape(len(x), -1).all(1)
+    return finite & ((sigma == 0) | (jnp.spacing(largest) <= _SPACING * sigma))
+
+
+def check_values(x: np.ndarray, sigma: float) -> None:
+    """Refuse inputs that are not finite, or too large for noise of size `sigma` to register."""
+    rows = x.reshape(len(x), -1)
+    largest = np.maximum(rows.max(1), -rows.min(1))
+    if (bad := np.flatnonzero(~np.isfinite(largest))).size:
+        raise ValueError(
+            f"x holds NaN or infinite values in {bad.size} of {len(x)} inputs, first in input "
+            f"{bad[0]}. Remove or repair them."
+        )
+    if sigma > 0 and (spacing := np.spacing(largest.max())) > _SPACING * sigma:
+        raise ValueError(
+            f"x reaches {largest.max():g}, where {x.dtype} values lie {spacing:g} apart, so "
+            f"rounding would swallow noise of sigma={sigma:g}. Rescale x or raise sigma."
+        )
+
+
+def least_sigma(largest: float) -> float:
+    """The smallest input noise that `check_values` accepts for float32 inputs this large."""
+    return float(np.spacing(np.float32(largest))) / _SPACING * (1 + 1e-6)
+
+
+def check_shape(provenance: Provenance, shape: tuple[int, ...]) -> None:
+    """Refuse inputs of another shape than a saved model's."""
+    if tuple(shape) != provenance.input_shape:
+        message = (
+            f"The model was saved for inputs of shape {provenance.input_shape}, but these have "
+            f"shape {tuple(shape)} after the batch axis."
+        )
+        if provenance.binding:
+            raise ValueError(message)
+        _checks.warn(message)
+
+
+def range_mismatch(provenance: Provenance, x: np.ndarray) -> str | None:
+    """A message if `x` lies far outside the range that a saved model expects."""
+    if provenance.input_range is None:
+        return None
+    (low, high), found = provenance.input_range, (float(x.min()), float(x.max()))
+    slack = (high - low) / 3  # Room for inputs that an attack has moved.
+    if low - slack <= found[0] and found[1] <= high + slack:
+        return None
+    return (
+        f"The model expects inputs in [{low:g}, {high:g}], but these range over "
+        f"[{found[0]:g}, {found[1]:g}]. Scale them to that range; the model normalises by itself."
+    )
+
+
+def warn_of_misuse(provenance: Provenance, x: np.ndarray, sigma: float) -> None:
+    """Warn when a saved model meets inputs or noise unlike those it was trained on."""
+    if message := range_mismatch(provenance, x):
+        _checks.warn(message)
+    trained = provenance.sigma
+    if trained is not None and not trained / 1.5 <= sigma <= trained * 1.5:
+        _checks.warn(
+            f"sigma={sigma:g}, but the model was trained at sigma={trained:g}. Certificates stay "
+            "valid, but are usually best near the training noise."
+        )
+
+
+def as_labels(y: Any, size: int, num_classes: int) -> np.ndarray:
+    """One class index for each of `size` inputs."""
+    labels = np.asarray(y)
+    if labels.shape != (size,) or labels.dtype.kind not in "iu":
+        raise ValueError(
+            f"Labels must be {size} integers, one per input; got {labels.dtype} of shape "
+            f"{labels.shape}."
+        )
+    if (bad := np.flatnonzero((labels < 0) | (labels >= num_classes))).size:
+        raise ValueError(
+            f"Label {labels[bad[0]]} (input {bad[0]}) is out of range: the model has "
+            f"{num_classes} classes, 0 to {num_classes - 1}."
+        )
+    return labels.astype(np.int32)

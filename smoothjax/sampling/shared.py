@@ -1,0 +1,75 @@
+"""The sampler for any model: draw i of (u, v) serves a whole block of inputs.
+
+A step is then an ordinary batch. Each input still sees independent draws, and different inputs
+see the same ones.
+"""
+
+import dataclasses
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from smoothjax._types import Inputs, Key, Logits
+from smoothjax.backend.policy import Layout, Policy, even_block
+from smoothjax.sampling.base import Sampler, Step, tally
+from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands, Prepared
+
+_FEW_VOTES = 1024  # Up to here, padding a block costs less than compiling for its size.
+
+
+@dataclasses.dataclass(frozen=True)
+class Shared(Sampler):
+    """Votes of any model, with the distribution of the reference."""
+
+    function: NoisyForward
+    policy: Policy
+
+    threads = 2
+
+    @classmethod
+    def of(cls, model: NoisyModel, policy: Policy) -> Self:
+        return cls(model.function, policy)
+
+    @property
+    def _tile(self) -> int | None:
+        return self.policy.tile(self.function.forward.workload)
+
+    def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
+        work = self.function.forward.workload
+        rows = batch_size or self.policy.rows(work)
+        block = even_block(inputs, rows)
+        if batch_size is None and self._tile and inputs > self._tile:
+            block = rows // self._tile * self._tile  # Tiles of padding are skipped.
+        elif batch_size is None and votes <= _FEW_VOTES and inputs > 1:
+            block = min(rows, max(2 if work.convolutional else 8, 1 << (block - 1).bit_length()))
+        most = min(rows // block, self.policy.draws(work, self.function.weight_noise.size))
+        return Layout(block, even_draws(votes, most, self.policy.workers(self.threads)))
+
+    def prepare(self, operands: Operands) -> Prepared:
+        return self.function.prepare(operands)
+
+    def logits(self, prepared: Prepared, key: Key, x: Inputs, used: jax.Array | int) -> Logits:
+        """One draw's logits for the first `used` rows, a tile at a time if the policy says so."""
+        forward, (weights, v) = self.function.forward, self.function.draw(prepared, key, x)
+        tuned, x = self.policy.tuned(forward, forward.workload), x + v[0]
+        if (tile := even_block(len(x), self._tile or len(x))) == len(x):
+            return tuned(weights, prepared.state, x)
+        tiles = jnp.concatenate([x, x[: -len(x) % tile]]).reshape(-1, tile, *x.shape[1:])
+        one = jax.eval_shape(tuned, weights, prepared.state, tiles[0])
+        logits = jax.lax.fori_loop(
+            0,
+            -(-used // tile),
+            lambda i, found: found.at[i].set(tuned(weights, prepared.state, tiles[i])),
+            jnp.zeros((len(tiles), *one.shape), one.dtype),
+        )
+        return logits.reshape(-1, forward.num_classes)[: len(x)]
+
+    def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
+        used = (ids >= 0).sum()
+        return lambda keys, live: tally(keys, lambda k: self.logits(prepared, k, x, used), live)
+
+
+def even_draws(votes: int, most: int, workers: int) -> int:
+    """Up to `most` draws a step, so that a few votes give each worker the same share."""
+    return even_block(-(-votes // workers), most) if votes <= _FEW_VOTES else min(most, votes)

@@ -1,1 +1,0 @@
-"""Noise, samplers, confidence bounds, radii and certificates."""

@@ -1,1 +1,0 @@
-"""Train, choose sigma, certify, report: the pipeline that experiments and the CLI share."""
