@@ -42,7 +42,7 @@ def simulate(path: Path, sigma: float) -> tuple[float, float]:
     full = rule.apply(rng.binomial(N, rates), 0, sigma)[0]
     pairs = (full > 0, full), (early.prediction == 0, early.radius)
     shares = [[np.mean(correct & held & (found >= r)) for r in radii] for held, found in pairs]
-    return (N + 100) / early.votes.mean(), 100 * np.subtract(*shares).max()
+    return (N + 100) / early.votes.mean(), 100 * np.subtract(shares[0], shares[1]).max()
 
 
 if __name__ == "__main__":

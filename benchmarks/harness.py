@@ -9,10 +9,10 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -31,7 +31,7 @@ class PyTorch:
     def __init__(self, python: str) -> None:
         command = [python, str(Path(__file__).with_name("torch_worker.py"))]
         pipe = subprocess.PIPE
-        self._worker: Any = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+        self._worker = cast(Any, subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
         found = json.loads(self._worker.stdout.readline())
         self.version, self.has_art = found["version"], found["art"]
 
@@ -123,7 +123,7 @@ def print_rates(measured: Mapping[str, tuple[float, float]], unit: str = "votes/
     print(tables.render([["", unit, "compile s"], *rows]), flush=True)
 
 
-def print_targets(targets: list[Target]) -> None:
+def print_targets(targets: Sequence[Target]) -> None:
     """Each target, and whether it is met."""
     rows = [
         [

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from common import runner
@@ -23,7 +24,7 @@ def measure(sweep: Sweep, weight: float, seed: int) -> dict[str, Any]:
         whole = np.linalg.multi_dot(
             [np.float64(w).T for w in spectral.unit_matrices(params).values()]
         ).T
-        cosines = np.asarray(cosine_matrix(whole), np.float64)
+        cosines = np.asarray(cosine_matrix(jnp.asarray(whole)), np.float64)
         logits = model.apply(params, sweep.test.inputs(slice(None)))
         return {
             "correlation_sum": np.abs(cosines).sum(),

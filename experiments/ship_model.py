@@ -13,7 +13,7 @@ from smoothjax.results import confidence
 
 def accuracies(model: Any, params: Any, test: sj.data.Split, sigma: float) -> dict[str, Any]:
     """The base classifier's accuracy, clean and with one draw of input noise for each image."""
-    rng, apply, found = np.random.default_rng(0), jax.jit(model.apply), {}
+    rng, apply, found = np.random.default_rng(0), jax.jit(model.apply), dict[str, Any]()
     for name, level in (("clean", 0), ("under_noise", sigma)):
         hits = 0
         for rows in np.array_split(np.arange(len(test)), -(-len(test) // 50)):

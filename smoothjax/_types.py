@@ -3,9 +3,8 @@
 from typing import Annotated, Any, TypeAlias
 
 import jax
-import numpy as np
 
-Array: TypeAlias = jax.Array | np.ndarray
+Array: TypeAlias = jax.Array | Any  # NumPy's serve wherever JAX's do.
 Key: TypeAlias = Annotated[jax.Array, "(), a PRNG key"]
 Keys: TypeAlias = Annotated[jax.Array, "(rows,), PRNG keys"]
 Inputs: TypeAlias = Annotated[Array, "(inputs, *input_shape), floats; images are NHWC"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -15,6 +16,11 @@ from smoothjax.cli import app
 
 KEY = jax.random.key(0)
 ROOT = Path(__file__).parent.parent
+
+
+def slow_but(cases, *quick):
+    """Parameters of a test, all marked slow except `quick`."""
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def linear(w, x):

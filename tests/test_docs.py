@@ -5,7 +5,7 @@ import re
 import shlex
 
 import pytest
-from support import ROOT, ok
+from support import ROOT, ok, slow_but
 
 import smoothjax as sj
 
@@ -19,7 +19,9 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", slow_but(PAGES, ROOT / "docs/architecture.md"), ids=lambda page: page.name
+)
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sj.training.OBJECTIVES, "smoothed_labels", None)  # A page registers it.
@@ -37,6 +39,7 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "name", ["certify", "certify_radii", "Smoothed", "relative_sigma", "train"]
 )
+@pytest.mark.slow
 def test_docstring_examples(name):
     (example,) = (t for t in doctest.DocTestFinder(recurse=False).find(getattr(sj, name), name))
     failed, attempted = doctest.DocTestRunner().run(example)

@@ -7,11 +7,13 @@ import sys
 import pytest
 from support import ROOT
 
+import smoothjax as sj
+from smoothjax.checkpoints import pretrained
 from smoothjax.data import mnist
 from smoothjax.sampling.voter import Voter
 from smoothjax.training.feeding import Feeder
 
-pytestmark = pytest.mark.quick_compile
+pytestmark = [pytest.mark.quick_compile, pytest.mark.slow]
 COMPUTES = pytest.mark.quick_compile(False)
 
 
@@ -82,3 +84,21 @@ def test_the_demo_falls_back_on_digits_and_says_so(script, tmp_path, monkeypatch
     output = script("demo")
     assert "digits instead" in output.err
     assert "certified accuracy" in output.out
+
+
+@COMPUTES
+def test_fig3_takes_shipped_models_and_says_so(script, out, tmp_path, monkeypatch):
+    _, params, info = sj.load_model(ROOT / "tests/fixtures/release-0.1/resnet")
+    monkeypatch.setattr(pretrained, "FOLDER", tmp_path)
+    for name in ("cifar10-plain", "cifar10-regularized"):
+        pretrained.write(name, params, info)
+    digits = {split: sj.data.load_dataset("digits", split) for split in ("train", "test")}
+    monkeypatch.setattr(
+        "common.sweeps.load_dataset", lambda _, split: digits[split].subset(slice(12))
+    )
+    monkeypatch.setattr("common.sweeps.train", None)
+    text = script("fig3_cifar", "--scale", "resnet20").out
+    assert all(
+        words in text for words in ("--train trains them anew", "Estimated time", "0.0000 ± 0.0000")
+    )
+    assert (out / "fig3_cifar_resnet20.png").exists()

@@ -83,5 +83,5 @@ def test_a_kind_of_model(monkeypatch, tmp_path):
             return variables["params"], None
 
     monkeypatch.setattr(adapters, "ADAPTERS", [Matrix, *adapters.ADAPTERS])
-    sj.train(KEY, THRESHOLD, (X, [0]), sj.training.Recipe(0, learning_rate=1), out=tmp_path)
+    sj.train(KEY, THRESHOLD, (X, [0]), sj.training.Recipe(0.01, learning_rate=1), out=tmp_path)
     assert sj.predict(KEY, *sj.load_model(tmp_path, THRESHOLD)[:2], X, 0.01, 0.01, n=50) == [0]

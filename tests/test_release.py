@@ -123,6 +123,7 @@ def test_an_unfinished_log_gets_the_released_votes(kind, sampler, digits, tmp_pa
     assert_ends_as_released(log, f"{kind}-{sampler}")
 
 
+@pytest.mark.slow
 def test_an_unfinished_log_of_a_resnet(digits, tmp_path):
     log = resume("resnet", tmp_path, *sj.load_model(RELEASE / "resnet")[:2], digits[1], n=120)
     assert_ends_as_released(log, "resnet")

@@ -81,7 +81,7 @@ class EquinoxClassifier(Classifier):
             if isinstance(part, eqx.nn.State):
                 state = part
             elif type(part) is type(model):
-                module = eqx.combine(part, model)
+                module = part
             elif part is not None:
                 raise ValueError(
                     "An Equinox module holds its own weights. Pass params=None, or its State."

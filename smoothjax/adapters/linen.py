@@ -85,7 +85,7 @@ class LinenClassifier(Classifier):
             output = call(*args, **kwargs)
             if isinstance(context.module, nn.Dense) and context.method_name == "__call__" and args:
                 features.append(args[0])
-                return on_dense(context.module.name, args[0], output) if on_dense else output
+                return on_dense(str(context.module.name), args[0], output) if on_dense else output
             return output
 
         collections = [name for name in variables if name != "params"]

@@ -23,7 +23,7 @@ def from_info(info: Mapping[str, Any]) -> Provenance:
         tuple(info["input_shape"]),
         (limits[0], limits[1]) if limits else None,
         info.get("sigma"),
-        frozenset(filter(None, seen)),
+        frozenset(digest for digest in seen if isinstance(digest, str)),
     )
 
 

@@ -67,7 +67,12 @@ def attack_base(
         keys = jax.random.split(inputs.as_key(key), len(x))
         point = x + gradient.random_start(keys, x, epsilon, norm)
     ball = _Ball(forward, norm, (clip[0], clip[1]) if clip else None)
-    fixed = ball, (classifier.weights, classifier.state), batch, np.float32([epsilon, stride])
+    fixed = (
+        ball,
+        (classifier.weights, classifier.state),
+        batch,
+        np.array([epsilon, stride], x.dtype),
+    )
     # One compiled step at a time, because a CPU runs convolutions' gradients slowly in a loop.
     ascend = policy.current().compile_gradient(_Ball.step, forward.workload, *fixed, point)
     for _ in range(steps):

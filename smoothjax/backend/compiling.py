@@ -15,7 +15,8 @@ ONEDNN = {
     "xla_cpu_experimental_onednn_custom_call": True,
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def standard_promotion(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -79,7 +79,7 @@ def _convolve(equation: core.JaxprEqn, x: Any, kernel: Any, forms: Sequence[Form
     options = equation.params
     steps = (*options["window_strides"], *options["lhs_dilation"], *options["rhs_dilation"])
     groups = options["feature_group_count"], options["batch_group_count"]
-    types = {atom.aval.dtype for atom in (*equation.invars, *equation.outvars)}
+    types = {x.dtype, kernel.dtype, np.dtype(options["preferred_element_type"] or x.dtype)}
     if x.ndim != 4 or {*steps, *groups} != {1} or types != {np.dtype(np.float32)}:
         return None
     images, weights, output = options["dimension_numbers"]  # Batch or output channel first.

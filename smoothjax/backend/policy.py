@@ -42,9 +42,11 @@ class Policy:
 
     Attributes:
         memory: The bytes that one device can hold.
+        owns_programs: False inside the caller's `jax.jit`, where no compiler option can be set.
     """
 
     memory: int
+    owns_programs: bool = True
     loops_over_inputs = False  # whether the dense sampler takes one input at a time
 
     def workers(self, threads: int) -> int:
@@ -138,10 +140,11 @@ class CpuPolicy(Policy):
     def tuned(self, function: Function, work: Workload, differentiated: bool = False) -> Function:
         if not work.convolutional:
             return function
-        forms = [cpu_rewrites.banded_product]
-        # oneDNN needs no help with few channels, and a strided convolution's gradient is slow.
-        if not differentiated and not (devices.count() == 1 and compiling.has_onednn()):
-            forms.append(cpu_rewrites.several_pixels)
+        forms: list[cpu_rewrites.Form] = []  # oneDNN does better without them.
+        if not (self.owns_programs and devices.count() == 1 and compiling.has_onednn()):
+            forms.append(cpu_rewrites.banded_product)
+            if not differentiated:  # It is a strided convolution, whose gradient is slow.
+                forms.append(cpu_rewrites.several_pixels)
         return jaxprs.rewritten(function, cpu_rewrites.rewriter(forms, not differentiated))
 
     def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:

@@ -1,6 +1,7 @@
 """The smoothed Majority Vote classifier G, checked once and ready to vote."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -76,6 +77,8 @@ class Smoothed:
         self.provenance = self.classifier.provenance
         self.scales = resolve_scales(weight_sigma, self.classifier.paths, self.classifier.weights)
         self._state = jax.tree.map(_trees.snapshot, self.classifier.state)
+        arrays = sigma, self.scales, self.classifier.weights, self._state
+        self._holds_tracers = _trees.is_traced(arrays)
         self._voters: dict[Any, Voter] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -101,7 +104,8 @@ class Smoothed:
         rule = Rule(n, alpha, formula, runner_up).checked(self.noise)
         if not _trees.is_traced(self.sigma):
             _checks.positive("sigma", self.sigma)
-        streams, ballot = Streams.of(key), self.ballot(x, key)
+        streams = Streams.of(key)
+        ballot = self.ballot(x, streams)
         with _counter(ballot, "certify", (n0, rule.n), progress) as count:
             selected = count(streams.selection, n0).argmax(-1)
             counts = count(streams.estimation, rule.n)
@@ -111,7 +115,8 @@ class Smoothed:
     def sample_votes(self, key: Key, x: Inputs, n: int = 100_000, progress: bool = False) -> Counts:
         """Counts of `n` votes on each input: the estimation votes of `certify`."""
         n = _checks.whole("n", n, maximum=MAX_VOTES)
-        streams, ballot = Streams.of(key), self.ballot(x, key)
+        streams = Streams.of(key)
+        ballot = self.ballot(x, streams)
         with _counter(ballot, "vote", (n,), progress) as count:
             counts = count(streams.estimation, n)
         if ballot.valid is None:
@@ -160,17 +165,17 @@ class Smoothed:
         """f(w + u, x + v) for one draw, which the rows share. It works under jit, vmap and grad."""
         x = inputs.as_inputs(x)
         known = self._voters.get((x.shape[1:], x.dtype))
-        if known is None and not self._is_traced(key, x):
+        if known is None and not self._is_traced(None, x):
             known = self.ballot(x).voter
         model = known.model if known else self.noisy_model(x)
         with jax.default_matmul_precision(self.sampling.precision):
             return _logits(model.function, model.operands, inputs.as_key(key), x)
 
     @standard_promotion
-    def ballot(self, x: Inputs, key: Key | None = None, quiet: bool = False) -> Ballot:
+    def ballot(self, x: Inputs, streams: Streams | None = None, quiet: bool = False) -> Ballot:
         """Check the inputs, and the model for them. `quiet` leaves out the advice on their use."""
         x = inputs.as_inputs(x)
-        traced = self._is_traced(key, x)
+        traced = self._is_traced(streams, x)
         if self.provenance:
             inputs.check_shape(self.provenance, x.shape[1:])
         if not _trees.is_traced(x, self.sigma):
@@ -188,15 +193,17 @@ class Smoothed:
         for level in jax.tree.leaves((self.sigma, self.scales)):
             if _trees.is_traced(level):
                 valid &= (jnp.isfinite(level) & (level >= 0)).all()
-        return Ballot(Voter(model, self.sampling, policy.current()), x, valid)
+        hardware = dataclasses.replace(policy.current(), owns_programs=False)
+        return Ballot(Voter(model, self.sampling, hardware), x, valid)
 
     def was_trained_on(self, split: Split) -> bool:
         """Whether the model came from a checkpoint that knows `split` as its training data."""
         return bool(self.provenance and overlap.seen(split, self.provenance.training_data))
 
-    def _is_traced(self, key: Key | None, x: Inputs) -> bool:
-        arrays = key, x, self.sigma, self.scales, self.classifier.weights, self._state
-        return _trees.inside_jit() or _trees.is_traced(arrays)
+    def _is_traced(self, streams: Streams | None, x: Inputs) -> bool:
+        # Streams come from a jitted function, so inside another they are tracers.
+        staged = _trees.inside_jit() if streams is None else _trees.is_traced(streams)
+        return staged or self._holds_tracers or _trees.is_traced(x)
 
     def noisy_model(self, x: Inputs) -> NoisyModel:
         """The model traced for inputs like `x`, with no check of their values."""
@@ -223,7 +230,8 @@ class Smoothed:
     def _stop_early(
         self, key: Key, x: Inputs, test: SequentialTest, progress: bool
     ) -> CertifiedRadii:
-        streams, (voter, x, valid) = Streams.of(key), self.ballot(x, key)
+        streams = Streams.of(key)
+        voter, x, valid = self.ballot(x, streams)
         if valid is not None:
             raise TypeError("Early stopping drops inputs as it goes, so it cannot run in jax.jit.")
         undecided = len(x)

@@ -40,15 +40,17 @@ def read(source: _files.PathLike) -> WeightFile:
 def _download(name: str) -> Path:
     import huggingface_hub
 
-    offline = bool(os.environ.get("SMOOTHJAX_OFFLINE"))
+    file, offline = "model.safetensors", os.environ.get("SMOOTHJAX_OFFLINE")
     try:
-        return Path(
-            huggingface_hub.hf_hub_download(name, "model.safetensors", local_files_only=offline)
+        # Even with local_files_only, the download calls home.
+        fetch = (
+            huggingface_hub.try_to_load_from_cache if offline else huggingface_hub.hf_hub_download
         )
+        return Path(fetch(name, file))
     except Exception as error:  # The client's errors have no common base across its versions.
         cause = "SMOOTHJAX_OFFLINE is set" if offline else type(error).__name__
         raise OSError(
-            f"Could not fetch {name} ({cause}). Download model.safetensors from "
+            f"Could not fetch {name} ({cause}). Download {file} from "
             f"https://huggingface.co/{name} and pass its path."
         ) from error
 

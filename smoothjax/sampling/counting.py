@@ -82,7 +82,7 @@ def compile_count(policy: Policy, work: Workload, block: Block) -> Callable[[Any
     def on_cores(spans: np.ndarray, block: Block) -> Counts:
         jobs = spans[spans[:, 1] > spans[:, 0]]
         parts = devices.on_cores(lambda span: np.asarray(program(span, block)), jobs)
-        return np.sum(parts, axis=0, dtype=np.int64)
+        return sum(part.astype(np.int64) for part in parts)
 
     return on_cores
 

@@ -43,8 +43,14 @@ class Shared(Sampler):
             block = rows // self._tile * self._tile  # Tiles of padding are skipped.
         elif batch_size is None and votes <= _FEW_VOTES and inputs > 1:
             block = min(rows, max(2 if work.convolutional else 8, 1 << (block - 1).bit_length()))
-        most = min(rows // block, self.policy.draws(work, self.function.weight_noise.size))
-        return Layout(block, even_draws(votes, most, self.policy.workers(self.threads)))
+        weights = self.function.weight_noise.size
+        most = min(votes, rows // block, self.policy.draws(work, weights))
+        # Give each worker the same share of a few votes, if that is worth waking them for.
+        if votes <= _FEW_VOTES and (
+            work.convolutional or votes * (weights + work.input_size) > 2**18
+        ):
+            most = even_block(-(-votes // self.policy.workers(self.threads)), most)
+        return Layout(block, most)
 
     def prepare(self, operands: Operands) -> Prepared:
         return self.function.prepare(operands)
@@ -68,8 +74,3 @@ class Shared(Sampler):
     def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
         used = (ids >= 0).sum()
         return lambda keys, live: tally(keys, lambda k: self.logits(prepared, k, x, used), live)
-
-
-def even_draws(votes: int, most: int, workers: int) -> int:
-    """Up to `most` draws a step, so that a few votes give each worker the same share."""
-    return even_block(-(-votes // workers), most) if votes <= _FEW_VOTES else min(most, votes)

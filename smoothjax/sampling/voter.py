@@ -116,7 +116,9 @@ class Voter:
                 "the batch size": layout,
             }
         )
-        key, padded, numbers = devices.replicate((key, padded, numbers))
+        # Worker threads lack the caller's 64-bit mode. A small block is cheaper to pass each time.
+        if x.dtype != np.float32 or padded.nbytes > 2**16 or devices.count() > 1:
+            key, padded, numbers = devices.replicate((key, padded, numbers))
         block = self.block(key, padded, numbers, layout)
         if (program := self._programs.get((layout, key.dtype))) is None:
             compile_count = compiling.standard_promotion(counting.compile_count)

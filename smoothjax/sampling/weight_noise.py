@@ -57,7 +57,7 @@ def relative_sigma(params: Params, level: float, output_axis: int | None = None)
         scales.append(level * safe_sqrt(jnp.square(widened(leaf)).mean(others, keepdims=True)))
     if all(scale is None for scale in scales) and (_trees.is_traced(level) or level):
         warn_of_unused_level()
-    return jax.tree.unflatten(jax.tree.structure(weights), scales)
+    return 0.0 if weights is None else jax.tree.unflatten(jax.tree.structure(weights), scales)
 
 
 def is_vector(path: _trees.Path, leaf: Any, output_axis: int) -> bool:

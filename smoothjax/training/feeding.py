@@ -140,7 +140,11 @@ class Feeder:
 
     @functools.cached_property
     def _across_devices(self) -> Any:
-        return devices.parallel(lambda piece, common: self.stepper.update(*common, piece))
+        def update(piece: Piece, common: Any) -> State:
+            state, key, extras = common
+            return self.stepper.update(state, key, extras, piece)
+
+        return devices.parallel(update)
 
     def _in_pieces(self, batch: Piece, state: State, key: Key, extras: list[Params]) -> State:
         """A step on one device: a gradient call for each piece, one a core, then the update."""

@@ -22,6 +22,7 @@ def votes(model, params, weight_sigma=0.5):
     return sj.sample_votes(KEY, model, params, X, 0.5, weight_sigma, 20_000)
 
 
+@pytest.mark.slow
 def test_every_library_gives_the_same_classifier():
     expected = votes(linear, KERNEL)
     module = nnx.Linear(4, 3, use_bias=False, rngs=nnx.Rngs(0))
@@ -105,6 +106,7 @@ def test_models_in_training_mode_are_refused():
     assert (traced.prediction == sj.ABSTAIN).all()
 
 
+@pytest.mark.slow
 def test_a_changed_closure_never_gets_a_stale_result():
     shift, scale = np.array([9.0, 0, 0], np.float32), [1.0]
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from support import KEY, assert_trees_equal, ok, refused
+from support import KEY, assert_trees_equal, ok, refused, slow_but
 
 import smoothjax as sj
 from smoothjax import _signals, _trees, adapters
@@ -68,13 +68,9 @@ KINDS = {
     "make_with_state": lambda width=24: eqx.nn.make_with_state(equinox)(width),
     "function": lambda width=24: (function, weights(width)),
 }
-FAST = ("nnx", "equinox with state", "function")
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(k, marks=[pytest.mark.slow] * (k not in FAST)) for k in KINDS],
-)
+@pytest.fixture(scope="module", params=slow_but(KINDS, "nnx", "equinox with state", "function"))
 def run(request, digits, tmp_path_factory):
     (model, params), folder = KINDS[request.param](), tmp_path_factory.mktemp("own")
     trained = sj.train(KEY, model, digits[0], RECIPE, params=params, out=folder)
@@ -221,7 +217,8 @@ def linen():
 """
 
 
-@pytest.mark.parametrize("factory", ["equinox", pytest.param("linen", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("factory", ["equinox", "linen"])
+@pytest.mark.slow
 def test_the_commands_take_a_factory(factory, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

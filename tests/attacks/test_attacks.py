@@ -32,6 +32,7 @@ def test_a_flat_loss_moves_nothing():
     np.testing.assert_array_equal(training.fgm(lambda x, _: 0 * x.sum(1), X, 0.3, norm="l2"), X)
 
 
+@pytest.mark.slow
 def test_the_smoothed_attack_finds_the_true_radius_of_a_linear_model():
     y = (X @ W).argmax(1)
     truth = np.abs(X @ DIRECTION) / np.linalg.norm(DIRECTION)
@@ -40,6 +41,7 @@ def test_the_smoothed_attack_finds_the_true_radius_of_a_linear_model():
     np.testing.assert_allclose(found, truth, atol=0.03)
 
 
+@pytest.mark.slow
 def test_the_attack_fails_inside_certified_radii_and_succeeds_further_out(trained, digits):
     model, params = trained[0].clone(provenance=None), trained[1]
     noise = {"sigma": 0.25, "weight_sigma": sj.relative_sigma(params, 0.05)}
@@ -57,6 +59,7 @@ def test_the_attack_fails_inside_certified_radii_and_succeeds_further_out(traine
     assert changed(1.5 * radius + 0.1) > 0.8
 
 
+@pytest.mark.slow
 def test_adversarial_objectives_beat_plain_training_and_s2o_lowers_its_target(digits):
     model = sj.models.MLP((64,), mean=0.3, std=0.4)
     plain = Recipe(0, epochs=20, batch_size=64, learning_rate=0.05)

@@ -17,6 +17,7 @@ def strict():
         yield
 
 
+@pytest.mark.slow
 def test_training_and_certifying(digits):
     model, recipe = sj.models.MLP((16,), mean=0.3, std=0.4), sj.training.Recipe(0.25, "5%", 4, 64)
     params = sj.train(KEY, model, digits[0], recipe.replace(penalty_weight=0.1)).params

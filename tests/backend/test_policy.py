@@ -96,10 +96,11 @@ def test_training_lowers_for_cuda_as_one_loop():
         state, positions = feeder.stepper.initial(start.classifier.variables), feeder.positions
         common = state, KEY, (DATA.x, DATA.labels), np.int32(3)
         text = for_cuda(feeder.many_steps, (positions[:, None], positions), common)
-    assert feeder.stepper.pieces == 1
+    assert len(positions) == 1
     assert "stablehlo.while" in text
 
 
+@pytest.mark.slow
 def test_pieces_add_up_to_the_whole_batchs_gradient():
     recipe = RECIPE.replace(penalty_weight=0.1, penalty_every=2)
     assert Stepper.of(Start.of(KEY, Small(False), None, DATA), recipe).pieces == 4  # of 13, padded

@@ -78,6 +78,7 @@ def test_laplace_treats_a_convolution_as_a_dense_layer_on_patches():
     assert a[:3] == pytest.approx(b[:3], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_weight_samples_keep_the_loss_or_say_why_not(trained, digits):
     arguments = KEY, *trained, digits[0], sj.training.Recipe(0)
     drawn = sj.training.sample_weights(*arguments, noise=0.005, samples=4)

@@ -50,6 +50,7 @@ def test_the_lemmas_and_the_radius_have_their_printed_forms():
     assert bounds.theorem_radius(0.81, 0.09, 0.04) ** 2 == pytest.approx(-np.log(1 - 0.36) * 0.08)
 
 
+@pytest.mark.slow
 def test_the_bound_is_that_of_the_rebalanced_weights_and_flags_other_models(trained, digits):
     model = MLP((5, 4), 2, use_bias=False)
     params, x = random_variables(model, (6,)), np.random.default_rng(0).random((50, 6), np.float32)

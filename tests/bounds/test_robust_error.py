@@ -37,6 +37,7 @@ def test_the_held_out_bound_fails_no_more_often_than_stated(kind):
 
 
 @pytest.mark.parametrize("kind", ["spread", "threshold"])
+@pytest.mark.slow
 def test_the_pac_bayes_bound_fails_no_more_often_than_stated(kind):
     # Few shared draws and many inputs: counting m * n / k samples would fail here.
     rng, failures, values = np.random.default_rng(0), 0, []
@@ -51,6 +52,7 @@ def test_the_pac_bayes_bound_fails_no_more_often_than_stated(kind):
     assert np.mean(values) < 0.9
 
 
+@pytest.mark.slow
 def test_both_bounds_end_to_end():
     distance, truth = distances(np.random.default_rng(0), 5000, "spread")
     data, w = (distance[:, None], np.ones(5000, int)), np.array([[0.0, 1.0]])

@@ -12,6 +12,7 @@ X = np.array([[0.4, 1, 2, 3], [-0.2, 0, 0, 0], [0.0, 1, 1, 1]], np.float32)
 
 
 @pytest.mark.parametrize("sampler", ["dense", "shared", "reference"])
+@pytest.mark.slow
 def test_the_radius_exceeds_the_true_one_no_more_often_than_alpha(sampler):
     model, params = (
         sj.models.MLP((), 2, use_bias=False),
@@ -29,6 +30,7 @@ def test_the_radius_exceeds_the_true_one_no_more_often_than_alpha(sampler):
     assert failures.min() > 200  # The bound is tight, so a looser one would show here.
 
 
+@pytest.mark.slow
 def test_the_runner_up_bound_is_sound_when_the_runner_up_is_unknown():
     def sectors(w, x):  # Class 0 left of 0.25; to the right, a three-way tie.
         return jax.numpy.concatenate([1e6 * (0.25 - x[:, :1]), x[:, 1:]], 1)
@@ -62,6 +64,7 @@ def test_a_certificate_follows_from_its_counts():
     assert sj.predict(KEY, linear, HALF_PLANE, X, 0.5, 0.01, n=5000).tolist() == [1, 0, sj.ABSTAIN]
 
 
+@pytest.mark.slow
 def test_inside_jit_results_round_down_and_invalid_values_abstain():
     eager = sj.certify(KEY, linear, HALF_PLANE, X, 0.5, 0.01, n=2000)
 
@@ -85,6 +88,7 @@ def test_inside_jit_results_round_down_and_invalid_values_abstain():
         assert cert.prediction.tolist() == [sj.ABSTAIN, 0, sj.ABSTAIN]
 
 
+@pytest.mark.slow
 def test_new_values_do_not_compile_again(trained, digits, compilations):
     (model, params), x = trained, digits[1].inputs(slice(4))
     other = jax.tree.map(lambda w: 0.9 * w, params)
@@ -98,6 +102,7 @@ def test_new_values_do_not_compile_again(trained, digits, compilations):
     assert compilations
 
 
+@pytest.mark.slow
 def test_legacy_keys_64_bit_mode_and_the_progress_bar(capsys):
     expected = sj.certify(KEY, linear, HALF_PLANE, X, 0.5, 0, n=2000)
     assert capsys.readouterr().err == ""
@@ -158,6 +163,7 @@ def test_bad_arguments_are_named(change, error, message):
         sj.certify(**arguments | change)
 
 
+@pytest.mark.slow
 def test_the_smallest_n_that_is_accepted_can_succeed():
     x = 100 * X[:1]
     assert sj.certify(KEY, linear, HALF_PLANE, x, 0.5, 0, n=10).prediction[0] == 1

@@ -54,6 +54,7 @@ def test_logs_hold_what_the_functions_return(run, trained, digits, tmp_path):
 
 
 @pytest.mark.parametrize("radius", [None, 0.3])
+@pytest.mark.slow
 def test_a_block_resumes_from_its_partial_counts_with_any_batch_size(
     run, tmp_path, monkeypatch, radius
 ):

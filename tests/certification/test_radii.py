@@ -62,6 +62,7 @@ def test_bad_radii_are_named(radii, message):
         sj.certify_radii(KEY, linear, THRESHOLD, np.ones((1, 1)), radii, 0.5, 0)
 
 
+@pytest.mark.slow
 def test_logs_shard_resume_and_report(saved_model, trained, digits, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command = "certify", "digits", saved_model, 0.25, "--radii", "0.1,0.3,0.5", "--N", 2000

@@ -31,6 +31,7 @@ def test_clear_cases_stop_early_and_close_ones_are_still_found():
     assert (simulate(stats.norm.cdf(1) + 0.01, 1, 0.001, 500).prediction >= 0).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_it_agrees_with_the_true_radius_and_compiles_few_programs(compilations):
     x = np.linspace(-2, 2, 301)[:, None]
     decision = sj.certify_at(KEY, linear, np.array([[0.0, 1.0]]), x, 0.5, sigma=0.5, weight_sigma=0)

@@ -9,6 +9,7 @@ import smoothjax as sj
 ARGUMENTS = KEY, linear, np.array([[0.0, 1.0]]), np.ones((5, 1)), np.ones(5, int)
 
 
+@pytest.mark.slow
 def test_bisection_finds_the_closed_form():
     found = sj.sharpness_sigma(*ARGUMENTS, tolerance=0.2, draws=1000)
     assert abs(stats.norm.sf(1 / (np.sqrt(2) * found)) - 0.2) < 4 * np.sqrt(0.16 / 1000)

@@ -15,6 +15,7 @@ def g():
     return sj.Smoothed(linear, W, sigma=0.5, weight_sigma=0.1)
 
 
+@pytest.mark.slow
 def test_its_methods_are_the_functions(g):
     arguments = KEY, linear, W, X
     for ours, theirs in (
@@ -29,6 +30,7 @@ def test_its_methods_are_the_functions(g):
         jax.tree.map(np.testing.assert_array_equal, ours, theirs)
 
 
+@pytest.mark.slow
 def test_it_traces_once_and_seldom_compiles_for_a_new_batch_size(compilations):
     traces = []
 
@@ -48,6 +50,7 @@ def test_it_traces_once_and_seldom_compiles_for_a_new_batch_size(compilations):
     assert len(compilations) == 2
 
 
+@pytest.mark.slow
 def test_logits_are_one_vote_under_jit_vmap_and_grad(g):
     logits = jax.jit(jax.vmap(g.logits, (0, None)))(jax.random.split(KEY, 20_000), X)
     counts = np.asarray(jax.nn.one_hot(logits.argmax(-1), 2).sum(0))

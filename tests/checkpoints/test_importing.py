@@ -43,6 +43,7 @@ def assert_same_logits(torch, module, model, params, x, normalization):
     ("arch", "depth", "prefix", "normalization"),
     [("cifar_resnet110", 110, "1.", "cifar10"), ("resnet50", None, "1.module.", "imagenet-mean")],
 )
+@pytest.mark.slow
 def test_locuslab_checkpoints_give_pytorchs_logits(
     torch, tmp_path, arch, depth, prefix, normalization
 ):

@@ -37,6 +37,7 @@ assert all(getattr(smoothjax, name) is not None for name in smoothjax.__all__)
     finish(start("-c", script))
 
 
+@pytest.mark.slow
 def test_job_script_lines_in_the_old_spelling():
     run(
         "train digits mlp out/noise_0.25 --batch 100 --noise 0.25 --lr 0.05 --epochs 12 "
@@ -70,6 +71,7 @@ def test_job_script_lines_in_the_old_spelling():
     assert json.loads(run("report predictions --json").stdout)[0]["acr"] is None
 
 
+@pytest.mark.slow
 def test_weight_noise_comes_from_the_checkpoint_or_the_flag(saved_model, monkeypatch):
     base = f"certify digits {saved_model} 0.25 --N 200 --skip 10"
     assert "weight_sigma=5% (from the checkpoint)" in run(f"{base} a").stdout
@@ -116,6 +118,7 @@ def test_a_users_factory(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_tabular_scaling_is_fitted_on_training_data_and_stored():
     rng = np.random.default_rng(0)
     y = rng.integers(0, 2, 600)
@@ -129,6 +132,7 @@ def test_tabular_scaling_is_fitted_on_training_data_and_stored():
     assert "own units" in summary["units"]
 
 
+@pytest.mark.slow
 def test_class_folders_train_fine_tune_and_certify(tmp_path):
     for split, names in (("train", ("dark", "light")), ("val", ("light",))):
         for name in names:
@@ -175,6 +179,7 @@ def test_an_unwritable_path_is_reported_before_any_work(tmp_path):
     assert "is a folder" in refused("certify", "no-data", "no-model", 0.25, tmp_path, code=3)
 
 
+@pytest.mark.slow
 def test_bound_prints_every_method_with_its_terms():
     run("train digits mlp model --sigma 0.25 --recipe best --epochs 30 --hidden 32 --prior learnt")
     found = json.loads(run("bound model --radii 0.1 --N 1000 --json").stdout)
@@ -191,6 +196,7 @@ def test_bound_prints_every_method_with_its_terms():
     assert "prior's relative level" in run("certify digits model 0.25 log --N 100 --skip 20").stdout
 
 
+@pytest.mark.slow
 def test_attacked_accuracy_is_never_called_certified():
     run(
         "train digits mlp model --sigma 0 --epochs 10 --batch 64 --lr 0.03 "

@@ -8,6 +8,8 @@ from support import assert_trees_equal, finish, ok, refused, rows_without_time, 
 
 import smoothjax as sj
 
+pytestmark = pytest.mark.slow
+
 SIGNALS = [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130), (signal.SIGKILL, -9)]
 
 

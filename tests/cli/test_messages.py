@@ -198,6 +198,7 @@ def test_an_error_of_the_model_is_not_blamed_on_the_input():
         assert "cannot take inputs" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_warmup_above_one_counts_epochs(digits):
     recipe = sj.training.Recipe(0.25, "20%", epochs=4)
     by_share, by_epochs = (

@@ -5,10 +5,10 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
-from support import KEY, assert_rates_match, linear, random_variables
+from support import KEY, assert_rates_match, linear, random_variables, slow_but
 
 import smoothjax as sj
-from smoothjax.backend import devices
+from smoothjax.backend import policy
 from smoothjax.models import MLP
 
 N = 60_000
@@ -46,7 +46,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_but(CASES, "normalised"))
 def test_fast_samplers_match_the_reference(case):
     model, size, make_noise = CASES[case]
     params = random_variables(model, (size,), scale=2)
@@ -60,6 +60,7 @@ def test_fast_samplers_match_the_reference(case):
 
 
 @pytest.mark.parametrize("size", [4, 7])
+@pytest.mark.slow
 def test_dense_gets_the_length_of_the_noisy_input_right(size):
     # Here the vote turns on |x + v|, so that one chi-square degree too many or too few shows.
     rng, n = np.random.default_rng(0), 400_000
@@ -72,11 +73,12 @@ def test_dense_gets_the_length_of_the_noisy_input_right(size):
     assert_rates_match(counts[:, 1], stats.norm.cdf(margin).sum(0), n, n)
 
 
-def test_the_accelerator_layout_gives_the_same_votes(monkeypatch, trained, digits):
+@pytest.mark.slow
+def test_the_accelerator_layout_gives_the_same_votes(trained, digits):
     x = digits[1].inputs(slice(5))
     expected = sj.sample_votes(KEY, *trained, x, 0.25, 0.1, 700)
-    monkeypatch.setattr(devices, "on_cpu", lambda: False)
-    assert np.abs(sj.sample_votes(KEY, *trained, x, 0.25, 0.1, 700) - expected).max() <= 1
+    with policy.using(policy.Policy(2**32)):
+        assert np.abs(sj.sample_votes(KEY, *trained, x, 0.25, 0.1, 700) - expected).max() <= 1
 
 
 class ConvNet(nn.Module):
@@ -96,6 +98,7 @@ def test_shared_matches_the_reference_on_convolutions():
     assert_rates_match(shared, reference, 8000, 8000)
 
 
+@pytest.mark.slow
 def test_a_block_cut_into_uneven_tiles_votes_as_its_images_do_in_small_batches():
     shape = (64, 64, 1)  # 16 to a tile, so 37 images make three tiles of 13
     params = random_variables(ConvNet(), shape)
@@ -110,6 +113,7 @@ def test_a_block_cut_into_uneven_tiles_votes_as_its_images_do_in_small_batches()
 
 @pytest.mark.parametrize("sampler", ["reference", "shared", "dense"])
 @pytest.mark.parametrize(("sigma", "weight_sigma"), [(0.7, 0), (0, 0.4)])
+@pytest.mark.slow
 def test_rates_match_the_closed_form_of_a_linear_classifier(sampler, sigma, weight_sigma):
     model = MLP((), 2, mean=0.2, std=0.5)
     params = random_variables(model, (6,))
@@ -123,6 +127,7 @@ def test_rates_match_the_closed_form_of_a_linear_classifier(sampler, sigma, weig
 
 
 @pytest.mark.parametrize("sampler", ["shared", "dense"])
+@pytest.mark.slow
 def test_votes_ignore_batch_size_and_neighbours(sampler, trained, digits):
     x = digits[1].inputs(slice(37))
 
@@ -136,6 +141,7 @@ def test_votes_ignore_batch_size_and_neighbours(sampler, trained, digits):
     np.testing.assert_array_equal(votes(x[20:21]), expected[20:21])
 
 
+@pytest.mark.slow
 def test_the_reference_gives_each_input_its_own_draws():
     arguments = KEY, linear, np.eye(2), np.zeros((4, 2)), 1.0, 0.1, 1000
     assert len(set(sj.sample_votes(*arguments, "reference")[:, 0])) > 1
@@ -170,6 +176,7 @@ class Doubled(MLP):
         (MLP((4,), 2), True, "input axis"),
     ],
 )
+@pytest.mark.slow
 def test_dense_steps_aside_where_it_would_be_wrong(model, full_tree, reason):
     params, x = random_variables(model, (3,)), np.zeros((1, 3))
     noise = jax.tree.map(np.abs, params) if full_tree else 0.1

@@ -55,6 +55,7 @@ def test_each_epoch_over_one_batch_gets_fresh_noise(sigma, weight_sigma):
         },
     ],
 )
+@pytest.mark.slow
 def test_objectives_combine_with_regularizers_under_weight_noise(changes, digits):
     model = MLP((32,), mean=0.3, std=0.4)
     params, _ = sj.train(KEY, model, digits[0], QUICK.replace(weight_sigma="10%", **changes))
@@ -83,6 +84,7 @@ class Own(nn.Module):
         return nn.Dense(10)(nn.Dropout(0.1, deterministic=not train)(x.reshape(len(x), -1)))
 
 
+@pytest.mark.slow
 def test_a_users_model_objective_and_optimizer(digits, tmp_path):
     def smoothed_labels(net, keys, x, y):
         result = net(keys, x + net.noise(keys, x))
@@ -105,6 +107,7 @@ def test_a_users_model_objective_and_optimizer(digits, tmp_path):
         sj.load_model(tmp_path)
 
 
+@pytest.mark.slow
 def test_streamed_batches_train_like_resident_ones(digits, monkeypatch):
     recipe = QUICK.replace(epochs=1, penalty_weight=0.1, penalty_every=3, augment="shift")
     resident = sj.train(KEY, MLP((8,)), digits[0], recipe).params

@@ -32,6 +32,7 @@ def test_the_bound_is_useful_and_above_the_test_rate(saved, digits):
         load_posterior(folder, digits[1])
 
 
+@pytest.mark.slow
 def test_nothing_of_the_prior_depends_on_the_bounds_examples(saved, digits):
     _, posterior = saved
     unseen = {row.tobytes() for row in posterior.unseen.x}
@@ -44,6 +45,7 @@ def test_nothing_of_the_prior_depends_on_the_bounds_examples(saved, digits):
     assert_trees_equal((other.prior, other.weight_sigma), (posterior.prior, posterior.weight_sigma))
 
 
+@pytest.mark.slow
 def test_a_random_prior_uses_all_the_data_for_the_bound():
     x = np.random.default_rng(0).normal(size=(4000, 2)) * 3
     data, recipe = (x, (x[:, 0] > 0).astype(int)), RECIPE.replace(weight_sigma=0.2)

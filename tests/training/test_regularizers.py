@@ -17,6 +17,7 @@ pytestmark = pytest.mark.quick_compile
     ("model", "shape"),
     [(MLP((6, 5), 4, std=0.3), (7,)), (LeNet(4), (16, 16, 1)), (CifarResNet(8, 4), (4, 4, 3))],
 )
+@pytest.mark.slow
 def test_the_penalty_is_the_sampled_correlation_of_eq_11(model, shape):
     params = random_variables(model, shape)
     noisy = 0.5 + np.random.default_rng(0).normal(size=(6000, *shape)).astype(np.float32)
@@ -36,6 +37,7 @@ def test_it_is_finite_at_any_scale_and_with_a_dead_class(scale):
     assert np.isfinite(gradient).all()
 
 
+@pytest.mark.slow
 def test_it_is_finite_for_a_fresh_resnet_110():
     model, rng = CifarResNet(110), np.random.default_rng(0)
 
@@ -78,6 +80,7 @@ def test_the_layerwise_penalties_match_numpy():
 
 @pytest.mark.parametrize("model", [MLP(), CifarResNet(8)])
 @pytest.mark.quick_compile(False)
+@pytest.mark.slow
 def test_training_with_it_lowers_the_sum(model, digits):
     recipe = Recipe(0.12, epochs=4, batch_size=32, learning_rate=0.03)
     sums = [

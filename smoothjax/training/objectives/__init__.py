@@ -29,10 +29,11 @@ OBJECTIVES: dict[str, Callable[..., Any]] = {
 
 def make(name: str, options: Mapping[str, Any]) -> Objective:
     """The objective of this name, with these options."""
-    entry = OBJECTIVES[_checks.one_of("objective", name, OBJECTIVES)]
-    known = list(inspect.signature(entry).parameters)[0 if inspect.isclass(entry) else 4 :]
+    entry: Any = OBJECTIVES[_checks.one_of("objective", name, OBJECTIVES)]
+    is_class = bool(inspect.isclass(entry))
+    known = list(inspect.signature(entry).parameters)[0 if is_class else 4 :]
     for option in options:
         _checks.one_of(f"An option of the {name} objective", option, known)
-    if inspect.isclass(entry):
+    if is_class:
         return entry(**options)
     return functools.update_wrapper(functools.partial(entry, **options), entry)
