@@ -62,4 +62,4 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 if __name__ == "__main__":
-    runner.main("fig3_cifar", __doc__, "resnet20", plan, add_options)
+    runner.main("fig3_cifar", __doc__, "small", plan, add_options, (*runner.SCALES, "resnet20"))

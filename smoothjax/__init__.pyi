@@ -5,6 +5,7 @@ from . import models as models
 from . import results as results
 from . import training as training
 from ._checks import SmoothjaxWarning as SmoothjaxWarning
+from .adapters.pytorch import from_torch as from_torch
 from .attacks.smoothed import attack as attack
 from .attacks.smoothed import attack_radius as attack_radius
 from .certification.datasets import certify_dataset as certify_dataset

@@ -4,6 +4,7 @@ import json
 import runpy
 import sys
 
+import numpy as np
 import pytest
 from support import ROOT
 
@@ -47,13 +48,17 @@ def script(out, monkeypatch, capsys):
     ],
 )
 def test_a_script_writes_its_figure_and_redraws_without_working(name, script, out, monkeypatch):
-    assert script(name, "--data", "digits").out.startswith(f"{name}: scale smoke\n")
+    data = "digits"
+    if name == "fig3_cifar":  # Its crops would leave too little of a digit to learn in one epoch.
+        y, data = np.arange(1024) % 3, str(out / "colours.npz")
+        np.savez(data, x=np.broadcast_to(np.eye(3)[y, None, None], (1024, 12, 12, 3)), y=y)
+    assert script(name, "--data", data).out.startswith(f"{name}: scale smoke\n")
     assert all((out / f"{name}_smoke.{kind}").stat().st_size for kind in ("png", "pdf", "csv"))
     numbers = json.loads((out / f"{name}_smoke.json").read_text())
     assert numbers["scale"] == "smoke"
     monkeypatch.setattr(Feeder, "run", None)
     monkeypatch.setattr(Voter, "chunks", None)
-    script(name, "--data", "digits")
+    script(name, "--data", data)
     assert json.loads((out / f"{name}_smoke.json").read_text()) == numbers
 
 

@@ -88,6 +88,7 @@ def main(
     default_scale: str,
     plan: Callable[[Experiment], Steps],
     add_options: Callable[[argparse.ArgumentParser], None] = lambda parser: None,
+    scales: Sequence[str] = SCALES,
 ) -> None:
     """Parse the command line, then run or list the steps that `plan` gives.
 
@@ -96,7 +97,7 @@ def main(
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--scale",
-        choices=list(dict.fromkeys((*SCALES, default_scale))),
+        choices=scales,
         default=default_scale,
         help="default: %(default)s",
     )

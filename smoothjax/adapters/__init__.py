@@ -8,12 +8,14 @@ from smoothjax.adapters.equinox import EquinoxClassifier
 from smoothjax.adapters.function import FunctionClassifier
 from smoothjax.adapters.linen import LinenClassifier
 from smoothjax.adapters.nnx import NnxClassifier
+from smoothjax.adapters.pytorch import TorchClassifier
 
 # The first that accepts a model takes it. Every module is callable, so functions come last.
 ADAPTERS: list[type[Classifier]] = [
     LinenClassifier,
     NnxClassifier,
     EquinoxClassifier,
+    TorchClassifier,
     FunctionClassifier,
 ]
 
@@ -24,7 +26,7 @@ def adapter_for(model: Model, params: Params = None) -> type[Classifier]:
         if adapter.accepts(model, params):
             return adapter
     raise TypeError(
-        "model must be a linen module, an NNX or Equinox module, or a function "
+        "model must be a linen module, an NNX, Equinox or PyTorch module, or a function "
         f"(params, x) -> logits; got {model!r}."
     )
 
@@ -42,7 +44,5 @@ def weights_of(params: Params) -> Params:
 
 def output_axes(tree: Params) -> list[int]:
     """For each leaf, the axis of its output channels: its framework's, or else the last."""
-    for adapter in ADAPTERS:
-        if (axes := adapter.output_axes(tree)) is not None:
-            return axes
-    return [-1] * len(jax.tree.leaves(tree))
+    found = filter(None, (adapter.output_axes(tree) for adapter in ADAPTERS))
+    return [max(axes) for axes in zip([-1] * len(jax.tree.leaves(tree)), *found, strict=True)]

@@ -24,7 +24,8 @@ from smoothjax.training.posterior import stored_weight_sigma
 
 RELU_NOTE = (
     "A weights file does not record its activations, and this import assumes ReLU. With any other "
-    "it is another network: write that one in JAX, and give it as module:factory."
+    "it is another network: convert the module itself, with "
+    " smoothjax.from_torch or as module:factory."
 )
 
 

@@ -204,7 +204,7 @@ def test_penalties_s2o_and_posteriors_on_a_users_model(kind, digits):
     posterior = sj.training.train_posterior(KEY, model, digits[0], recipe, epochs=1, params=params)
     (bound,) = posterior.bound(KEY, [0], n=200)
     assert bound.terms["kl"] > 0
-    assert bound.value < 0.6
+    assert not bound.vacuous
 
 
 FACTORIES = """

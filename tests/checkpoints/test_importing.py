@@ -225,10 +225,12 @@ def test_checkpoints_as_the_fields_scripts_save_them(prefix, head, arch, buffers
 
 def test_an_imported_mlp_says_that_it_assumes_relu(tensors, tmp_path):
     save_file(tensors, file := tmp_path / "w.safetensors")
-    assert (
-        "assumes ReLU"
-        in ok("import", file, tmp_path / "m", "--arch", "mlp", "--normalization", "none").stderr
+    assert "assumes ReLU" in (
+        said := ok(
+            "import", file, tmp_path / "m", "--arch", "mlp", "--normalization", "none"
+        ).stderr
     )
+    assert "from_torch" in said
 
 
 def test_offline_covers_timm(monkeypatch):
