@@ -111,18 +111,29 @@ def pool_by_slices(equation: core.JaxprEqn, x: jax.Array) -> jax.Array | None:
     sizes = [size // step for size, step in zip(x.shape, window, strict=True)]
     if window != steps or math.prod(window) > 9 or np.any(options["padding"]) or not plain:
         return None
-    if not all(sizes):
+    if not all(sizes) or not jnp.issubdtype(x.dtype, jnp.floating):
         return None
-    parts = [
-        jax.lax.slice(
-            x,
-            start,
-            [i + (n - 1) * s + 1 for i, n, s in zip(start, sizes, steps, strict=True)],
-            steps,
-        )
-        for start in np.ndindex(*window)
-    ]
-    return functools.reduce(_POOLS[equation.primitive.name], parts)
+    # Each axis becomes two: which window, and where in it.
+    cells = x[tuple(slice(size * step) for size, step in zip(sizes, steps, strict=True))]
+    cells = cells.reshape(np.ravel([sizes, steps], order="F"))
+    inner = tuple(range(1, cells.ndim, 2))
+
+    def fold(combine: Callable[..., jax.Array], cells: jax.Array) -> jax.Array:
+        places = (sum(((slice(None), i) for i in place), ()) for place in np.ndindex(*window))
+        return functools.reduce(combine, (cells[place] for place in places))
+
+    pool = jax.custom_jvp(functools.partial(fold, _POOLS[equation.primitive.name]))
+
+    @pool.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        # Written as one sum, the gradient is a broadcast, where slices would give many pads.
+        (cells,), (change,), pooled = primals, tangents, pool(*primals)
+        if equation.primitive.name == "reduce_window_max":
+            won = (cells == jnp.expand_dims(pooled, inner)).astype(cells.dtype)
+            change *= won / jnp.expand_dims(fold(jnp.add, won), inner)
+        return pooled, change.sum(inner)
+
+    return pool(cells)
 
 
 def rewriter(forms: Sequence[Form], final: bool) -> jaxprs.Rewriter:
