@@ -51,6 +51,7 @@ class _Log(Struct, tag_field="kind", kw_only=True):
     indices: _Range | list[Natural]
     shard: tuple[Natural, Whole]
     model_probe: list[float] | None = None
+    model_probe_tolerance: Level = 0
     trained_sigma: float | None = None
     accuracy_without: dict[str, float] = {}
     units: str = ""

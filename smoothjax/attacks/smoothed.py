@@ -50,15 +50,13 @@ def attack(
     PGD on the mean softmax over `draws` fresh noise draws a step. Use `predict` to see whether
     the class changed. `epsilon` is one number, or one for each input. Inputs are not clipped.
     """
-    voter, x, _ = Smoothed(model, params, sigma, weight_sigma, sampler="shared").ballot(x)
-    labels = inputs.as_labels(y, len(x), voter.model.forward.num_classes)
+    noisy, x = Smoothed(model, params, sigma, weight_sigma).checked(x)
+    labels = inputs.as_labels(y, len(x), noisy.forward.num_classes)
     radii = np.asarray(epsilon, x.dtype)
     if radii.shape not in ((), (len(x),)) or not (np.isfinite(radii) & (radii >= 0)).all():
         raise ValueError(f"epsilon must be 0 or more, one number or one per input; got {epsilon}.")
     batch = x, labels, np.broadcast_to(radii, len(x))
-    return _Search.of(voter.model, steps, draws).run(
-        inputs.as_key(key), voter.model.operands, batch
-    )
+    return _Search.of(noisy, steps, draws).run(inputs.as_key(key), noisy.operands, batch)
 
 
 @jax.tree_util.register_static

@@ -115,8 +115,6 @@ def certify_dataset(
             # A run ends with the noise that began it, and release 0.1 always took the last axis.
             axis = -1 if fingerprints.is_first_release(stored) and params is not None else None
             weight_sigma = level_to_sigma(level, model, params, axis)
-        if sampler == "auto" and stored:
-            sampler = stored["sampler"]  # A faster one may apply by now.
         g = Smoothed(
             model,
             params,
@@ -129,6 +127,8 @@ def certify_dataset(
         data_sha256 = split.digest(chosen, _inspector(g))
         sample = chosen[np.arange(min(16, len(chosen))) * len(chosen) // min(16, len(chosen))]
         voter, x, _ = g.ballot(split.inputs(sample))
+        if sampler == "auto" and stored:  # A faster one may apply by now.
+            voter = voter.preferring(stored["sampler"])
         inputs.as_labels(split.labels, len(split), voter.model.forward.num_classes)
         level = f"tree {_trees.digest(g.scales)[:16]}" if level is None else level
         meta = {

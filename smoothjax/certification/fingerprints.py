@@ -22,7 +22,7 @@ _PROBED_ROWS, _PROBED_CLASSES = 8, 16
 
 def describe(key: Key, voter: Voter, sample: np.ndarray) -> dict[str, Any]:
     """The settings file's entries about the model. `sample` is a fixed few of the inputs."""
-    classifier = voter.model.classifier
+    classifier, program = voter.model.classifier, voter.model.forward.program
     layout = "" if jax.config.jax_threefry_partitionable else ", not partitionable"  # type: ignore[attr-defined]
     packages = ("jax", "jaxlib", "flax", "numpy", "scipy")
     return {
@@ -31,6 +31,8 @@ def describe(key: Key, voter: Voter, sample: np.ndarray) -> dict[str, Any]:
         "stream_version": voter.sampler.stream_version,
         "model_sha256": model_sha256(voter.model),
         "model_probe": None if classifier.architecture else _probe(voter.model, sample),
+        # Where the hash can be trusted, leave room for a 16-bit model on other hardware.
+        "model_probe_tolerance": 1e-3 if program and program.opaque else 5e-2,
         "num_classes": voter.model.forward.num_classes,
         "trained_sigma": classifier.provenance and classifier.provenance.sigma,
         "hardware": devices.describe(),

@@ -56,13 +56,11 @@ def sharpness_sigma(
     resolution = _checks.probability("resolution", resolution)
     if not adapters.adapt(model, params).weights:
         raise ValueError("params holds no weights, so no weight noise can lower the accuracy.")
-    g = Smoothed(model, params, 0, 1, sampler="shared", batch_size=batch_size)
-    voter, x, valid = g.ballot(x, quiet=True)
-    if valid is not None:
-        raise TypeError("sharpness_sigma searches on the host. Call it outside jax.jit.")
-    if g.provenance and (message := inputs.range_mismatch(g.provenance, np.asarray(x))):
+    g = Smoothed(model, params, 0, 1, batch_size=batch_size)
+    (_, function, operands), x = g.checked(x, quiet=True)
+    if g.provenance and (message := inputs.range_mismatch(g.provenance, x)):
         _checks.warn(message)
-    (_, function, operands), size, work = voter.model, len(x), voter.model.forward.workload
+    size, work = len(x), function.forward.workload
     labels = inputs.as_labels(y, size, function.forward.num_classes)
     hardware = policy.current()
     block = even_block(size, batch_size or hardware.tile(work) or hardware.rows(work))

@@ -166,24 +166,25 @@ class Smoothed:
         x = inputs.as_inputs(x)
         known = self._voters.get((x.shape[1:], x.dtype))
         if known is None and not self._is_traced(None, x):
-            known = self.ballot(x).voter
+            known = self.ballot(x, quiet=True).voter
         model = known.model if known else self.noisy_model(x)
         with jax.default_matmul_precision(self.sampling.precision):
             return _logits(model.function, model.operands, inputs.as_key(key), x)
 
     @standard_promotion
+    def checked(self, x: Inputs, quiet: bool = False) -> tuple[NoisyModel, np.ndarray]:
+        """The model and the inputs, checked on this host alone, for work other than voting."""
+        if self._is_traced(None, x := self._inputs(x, quiet)):
+            raise TypeError("This searches on the host. Call it outside jax.jit.")
+        _rows_are_independent(model := self.noisy_model(x), x[0])
+        return model, x
+
+    @standard_promotion
     def ballot(self, x: Inputs, streams: Streams | None = None, quiet: bool = False) -> Ballot:
         """Check the inputs, and the model for them. `quiet` leaves out the advice on their use."""
-        x = inputs.as_inputs(x)
-        traced = self._is_traced(streams, x)
-        if self.provenance:
-            inputs.check_shape(self.provenance, x.shape[1:])
-        if not _trees.is_traced(x, self.sigma):
-            inputs.check_values(x, self.sigma)
-            if self.provenance and not quiet:
-                inputs.warn_of_misuse(self.provenance, x, self.sigma)
+        x = self._inputs(x, quiet)
         known = self._voters.get((x.shape[1:], x.dtype))
-        if not traced:
+        if not self._is_traced(streams, x):
             voter = known or self._voters.setdefault((x.shape[1:], x.dtype), self._voter(x))
             return Ballot(voter, x, None)
         model = known.model if known else self.noisy_model(x)
@@ -199,6 +200,16 @@ class Smoothed:
     def was_trained_on(self, split: Split) -> bool:
         """Whether the model came from a checkpoint that knows `split` as its training data."""
         return bool(self.provenance and overlap.seen(split, self.provenance.training_data))
+
+    def _inputs(self, x: Inputs, quiet: bool) -> Inputs:
+        x = inputs.as_inputs(x)
+        if self.provenance:
+            inputs.check_shape(self.provenance, x.shape[1:])
+        if not _trees.is_traced(x, self.sigma):
+            inputs.check_values(x, self.sigma)
+            if self.provenance and not quiet:
+                inputs.warn_of_misuse(self.provenance, x, self.sigma)
+        return x
 
     def _is_traced(self, streams: Streams | None, x: Inputs) -> bool:
         # Streams come from a jitted function, so inside another they are tracers.

@@ -123,7 +123,8 @@ def open_model(name: str, arch: str | None = None, normalization: str | None = N
     except folders.NeedsModelError as error:
         raise ValueError(
             f"{name} holds the weights of a model of your own, and a checkpoint holds no code. "
-            "Name the factory that builds it: --arch module:factory."
+            "Name the factory that builds it, as in `smoothjax certify --arch module:factory`, or "
+            "as the ARCH to train."
         ) from error
     return OpenedModel(model, params, info, stored_weight_sigma(name, info, *own), own)
 

@@ -125,17 +125,13 @@ def train(
 
     reading = options.Reading(dataset, image_size, value_range)
     if init:
-        start = (
-            opening.open_model(init, arch if own else None) if not Path(init).is_file() else None
-        )
-        if start is None or type(start.model) is not type(blank) or prior:
+        start = None if Path(init).is_file() else opening.open_model(init, arch if own else None)
+        if start is None or not (own or type(start.model) is type(blank)) or prior:
             raise ValueError(f"--init needs a saved {arch} model, and cannot go with --prior.")
         split, model, params = start.data(reading, "train"), start.model, start.params
         model = model.clone(**fields) if fields else model
-        image_size, limits = (
-            image_size or start.info.get("image_size"),
-            reading.limits or opening.training_range(start.info),
-        )
+        image_size = image_size or start.info.get("image_size")
+        limits = reading.limits or opening.training_range(start.info)
     else:
         image_size = image_size or (224 if arch == "resnet50" or dataset == "imagenet" else None)
         split = opening.read_data(reading, "train", sj.data.Expected(image_size=image_size))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from smoothjax import _checks
 from smoothjax.data.splits import Expected, Split, as_float, rescale
 
 MAX_PIXELS = 64_000_000
@@ -70,6 +71,7 @@ class ImageSplit(Split):
         if shape and (len(shape) != 3 or shape[2] not in (1, 3)):
             raise ValueError(f"The model takes inputs of shape {shape}, not grey or RGB images.")
         if size:
+            _checks.whole("The image size", size, maximum=math.isqrt(MAX_PIXELS))
             self.input_shape = size, size, shape[2] if shape else 3
         else:
             self.input_shape = shape or self._common_shape()

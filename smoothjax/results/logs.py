@@ -53,8 +53,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], *more: str
     changed = _files.differences(stored, {name: wanted[name] for name in (*IDENTITY, *more)})
     old, new = (np.array(meta.get("model_probe") or ()) for meta in (stored, wanted))
     if not changed and old.size and new.size:
-        # Other hardware rounds otherwise, and a 16-bit model shows it.
-        slack = 1e-4 if stored.get("hardware") == wanted.get("hardware") else 1e-2
+        slack = wanted.get("model_probe_tolerance", 0)
         if old.shape != new.shape or np.abs(old - new).max() > slack * np.abs(old).max():
             return ["the model gives other logits on the probe inputs"]
     return changed

@@ -76,6 +76,12 @@ class Voter:
         self._programs: dict[Any, Any] = {}
         self._steps: dict[Layout, int] = {}  # how many fit into a chunk, for each worker
 
+    def preferring(self, name: str) -> "Voter":
+        """This voter with the sampler `name`, if there is one and it applies."""
+        if name not in sampling.SAMPLERS or sampling.SAMPLERS[name].obstacle(self.model):
+            return self
+        return Voter(self.model, self.options._replace(sampler=name), self._policy)
+
     def layout(self, count: int, votes: int) -> Layout:
         """The step for `votes` votes on each of `count` inputs."""
         return self.sampler.layout(count, votes, self.options.batch_size)

@@ -38,6 +38,11 @@ def dataset_name(dataset: str) -> str:
 
 def new_model(arch: str, dataset: str, split: Split, sigma: float, **fields: Any) -> Network:
     """A module with the data set's usual normalisation, or one fitted on the training split."""
+    if split.num_classes > 10 * (used := len(np.unique(split.labels))) and not split.classes:
+        _checks.warn(
+            f"Labels reach {split.num_classes - 1:,}, and the model gets an output each, yet only "
+            f"{used:,} of them occur. Is there a stray label?"
+        )
     if dataset not in NAMED or dataset not in registry.NORMALIZATIONS:
         mean, std = fit_normalization(split, sigma, pooled=arch == "mlp")
     else:

@@ -23,6 +23,7 @@ from smoothjax._types import (
     WeightSigma,
 )
 from smoothjax.attacks.losses import cross_entropy, log_mean_softmax
+from smoothjax.backend import devices
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.bounds import pac_bayes
 from smoothjax.bounds.bound import Bound
@@ -41,6 +42,7 @@ from smoothjax.training.start import Start
 
 PRIORS = ("learnt", "random")
 _COPIES = 4
+_OVERWRITING = ".overwriting"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,6 +144,9 @@ def train_posterior(
         model = model.clone(mean=fitted[0], std=fitted[1])
     folder = None if out is None else Path(out) / "prior"
     common: dict[str, Any] = {"overwrite": overwrite, "progress": progress}
+    if folder and learnt and overwrite and devices.is_writer():
+        _files.require_writable(folder)
+        (folder / _OVERWRITING).touch()  # The old posterior must go too, even after a resume.
     if learnt:
         mean = train(
             prior_key,
@@ -157,7 +162,7 @@ def train_posterior(
         blank = Start.of(prior_key, model, params, split).classifier
         mean = blank.trained(blank.variables)
     centre, scales = adapters.adapt(model, mean), level_to_sigma(recipe.weight_sigma, model, mean)
-    if learnt and out is not None and _has_lost_its_prior(Path(out), starting_weights(model, mean)):
+    if folder and _is_still_to_overwrite(folder, starting_weights(model, mean)):
         common["overwrite"] = True
     start = Posterior(model, mean, mean, recipe.sigma, scales, split.subset(unseen))
 
@@ -193,15 +198,19 @@ def train_posterior(
     ).params
     if folder and not learnt:
         folders.save_model(folder, model, mean, input_shape=split.input_shape, overwrite=True)
+    if folder and devices.is_writer():
+        (folder / _OVERWRITING).unlink(missing_ok=True)
     return dataclasses.replace(start, params=params)
 
 
-def _has_lost_its_prior(folder: Path, prior: str | None) -> bool:
-    """Whether a run that overwrote `folder` was stopped between the prior and the posterior."""
-    if not (folder / folders.MANIFEST).exists() or (folder / folders.RESUME_MANIFEST).exists():
+def _is_still_to_overwrite(folder: Path, prior: str | None) -> bool:
+    """Whether a run that was told to overwrite stopped before it saved any of its posterior."""
+    saved = (folder.parent / name for name in (folders.RESUME_MANIFEST, folders.MANIFEST))
+    manifest = next(filter(Path.exists, saved), None)
+    if manifest is None or not (folder / _OVERWRITING).exists():
         return False
-    info = store.read_manifest(folder / folders.MANIFEST, _schemas.SavedModel)
-    return "pac_bayes" in info and info["training"]["starting_weights"] != prior
+    training = store.read_manifest(manifest, _schemas.Versioned).get("training") or {}
+    return training.get("starting_weights") != prior
 
 
 def _open(path: Path, model: Model, template: Params) -> tuple[Model, Params, dict[str, Any]]:

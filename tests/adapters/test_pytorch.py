@@ -5,7 +5,7 @@ import types
 import jax
 import numpy as np
 import pytest
-from support import KEY, assert_rates_match, linear, ok
+from support import KEY, ROOT, assert_rates_match, linear, ok
 
 import smoothjax as sj
 
@@ -322,6 +322,12 @@ class Drifting(nn.Module):
 def test_what_cannot_be_converted_is_named(layer, message):
     with pytest.raises(ValueError, match=message):
         sj.certify(KEY, nn.Sequential(nn.Linear(4, 4), layer), None, np.ones((1, 4)), 0.25, 0)
+
+
+def test_the_manuals_example():
+    page, names = (ROOT / "docs/own-models.md").read_text("utf-8"), {}
+    exec(page.split("```py\n")[1].split("```")[0], names)
+    assert names["cert"].counts.sum(1).tolist() == [1000] * 4
 
 
 def test_channels_first_is_named():

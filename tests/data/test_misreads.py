@@ -134,3 +134,7 @@ def test_the_models_stored_range_applies(source, tmp_path):
 def test_one_stray_label_is_refused_at_once():
     np.savez("data.npz", x=X, y=np.where(np.arange(8) == 5, 999_999, Y))
     assert "Label 999999 (input 5)" in refused("train", "data.npz", "mlp", "m", "--sigma", 0.1)
+    np.savez("data.npz", x=X, y=np.where(np.arange(8) == 5, 999, Y))
+    assert (
+        "stray label" in ok("train", "data.npz", "mlp", "m", "--sigma", 0.1, "--epochs", 1).stderr
+    )

@@ -196,3 +196,20 @@ def test_noise_is_not_clipped_and_keeps_its_tails_for_16_bit_inputs():
     count = sj.sample_votes(KEY, far_below, None, x, 1.0, 0, 200_000)[0, 1]
     expected = 200_000 * stats.norm.cdf(-3.2)
     assert abs(count - expected) < 4.5 * np.sqrt(expected)
+
+
+class Rectified(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.max_pool(nn.relu(nn.Conv(16, (3, 3))(x)), (2, 2), (2, 2))
+        return nn.Dense(3)(nn.relu(nn.Dense(64)(x.reshape(len(x), -1))))
+
+
+@pytest.mark.parametrize("layer", ["Conv_0", "Dense_1"])
+def test_a_fused_kernel_does_not_hide_a_nan(layer):
+    params = random_variables(Rectified(), (16, 16, 8))
+    params["params"][layer]["kernel"].flat[0] = np.nan
+    with pytest.warns(sj.SmoothjaxWarning, match="NaN"):
+        assert not sj.sample_votes(
+            KEY, Rectified(), params, np.ones((16, 16, 16, 8)), 0.5, 0.1, 4
+        ).any()
