@@ -54,6 +54,11 @@ def has_onednn() -> bool:
         return "onednn$" in compile_lowered(jax.jit(convolve).lower(shape, shape), ONEDNN).as_text()
 
 
+def has_onednn_relu(program: Any) -> bool:
+    """Whether a oneDNN kernel of this program ends in a ReLU or a ReLU6, which turn NaN into 0."""
+    return '"RELU' in program.as_text()
+
+
 def use_disk_cache() -> None:
     """Keep compiled programs between runs, unless JAX has been told where to do so already."""
     if jax.config.jax_compilation_cache_dir is not None or jax.process_count() > 1:  # type: ignore[attr-defined]

@@ -46,11 +46,11 @@ def rewritten(function: Callable[..., Any], rewriter: Rewriter) -> Callable[...,
     return run
 
 
-def contains(jaxpr: core.Jaxpr, primitive: str) -> bool:
-    """Whether the jaxpr, or one nested in it, uses the primitive of this name."""
+def contains(jaxpr: core.Jaxpr, *primitives: str) -> bool:
+    """Whether the jaxpr, or one nested in it, uses a primitive with one of these names."""
     return any(
-        equation.primitive.name == primitive
-        or any(contains(inner, primitive) for inner in core.jaxprs_in_params(equation.params))
+        equation.primitive.name in primitives
+        or any(contains(inner, *primitives) for inner in core.jaxprs_in_params(equation.params))
         for equation in jaxpr.eqns
     )
 

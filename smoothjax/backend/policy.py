@@ -140,20 +140,27 @@ class CpuPolicy(Policy):
     def tuned(self, function: Function, work: Workload, differentiated: bool = False) -> Function:
         if not work.convolutional:
             return function
+        final = not differentiated
         forms: list[cpu_rewrites.Form] = []  # oneDNN does better without them.
         if not (self.owns_programs and devices.count() == 1 and compiling.has_onednn()):
             forms.append(cpu_rewrites.banded_product)
-            if not differentiated:  # It is a strided convolution, whose gradient is slow.
+            if final:  # It is a strided convolution, whose gradient is slow.
                 forms.append(cpu_rewrites.several_pixels)
-        return jaxprs.rewritten(function, cpu_rewrites.rewriter(forms, not differentiated))
+        return jaxprs.rewritten(function, cpu_rewrites.rewriter(forms, final, final and not forms))
 
     def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
-        options = compiling.ONEDNN if work.convolutional and compiling.has_onednn() else {}
-        return compiling.compile_lowered(jax.jit(function).lower(*arguments), options)
+        lowered = jax.jit(function).lower(*arguments)
+        program = compiling.compile_lowered(lowered, self._options(work))
+        # `tuned` keeps oneDNN from hiding a NaN, except inside the model's own loops and branches.
+        hides_nan = self._options(work) and compiling.has_onednn_relu(program)
+        return lowered.compile() if hides_nan else program
 
     def compile_gradient(self, function: Function, work: Workload, *arguments: Any) -> Function:
         tuned = _tuned_gradient(function) if work.convolutional else function
-        return self.compile(tuned, work, *arguments)
+        return compiling.compile_lowered(jax.jit(tuned).lower(*arguments), self._options(work))
+
+    def _options(self, work: Workload) -> dict[str, Any]:
+        return compiling.ONEDNN if work.convolutional and compiling.has_onednn() else {}
 
 
 @functools.lru_cache(maxsize=8)  # JAX keeps a program only as long as its function lives.

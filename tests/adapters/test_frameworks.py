@@ -70,7 +70,7 @@ KINDS = {
 }
 
 
-@pytest.fixture(scope="module", params=slow_but(KINDS, "nnx", "equinox with state", "function"))
+@pytest.fixture(scope="module", params=slow_but(KINDS, "nnx", "equinox"))
 def run(request, digits, tmp_path_factory):
     (model, params), folder = KINDS[request.param](), tmp_path_factory.mktemp("own")
     trained = sj.train(KEY, model, digits[0], RECIPE, params=params, out=folder)

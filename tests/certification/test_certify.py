@@ -172,6 +172,7 @@ def test_the_smallest_n_that_is_accepted_can_succeed():
         sj.predict(KEY, linear, HALF_PLANE, x, 0.5, 0, n=10)
 
 
+@pytest.mark.slow
 def test_a_saved_model_names_its_misuse(trained, digits):
     x = digits[1].inputs(slice(4))
     with pytest.warns(sj.SmoothjaxWarning, match="sigma=0.002.*sigma=0.25"):

@@ -113,9 +113,8 @@ def test_training_deletes_only_what_it_wrote(digits, tmp_path):
     assert list(own[0].parent.iterdir()) == [own[0]]
 
 
-@pytest.mark.parametrize(
-    "kind", ["train", "certify", pytest.param("posterior", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("kind", ["train", "certify", "posterior"])
+@pytest.mark.slow
 def test_the_advice_after_stopping_an_overwriting_run_resumes_it(
     kind, digits, trained, tmp_path, monkeypatch
 ):

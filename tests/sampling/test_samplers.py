@@ -8,8 +8,9 @@ from scipy import stats
 from support import KEY, assert_rates_match, linear, random_variables, slow_but
 
 import smoothjax as sj
-from smoothjax.backend import policy
+from smoothjax.backend import compiling, policy
 from smoothjax.models import MLP
+from smoothjax.sampling import counting
 
 N = 60_000
 
@@ -199,17 +200,35 @@ def test_noise_is_not_clipped_and_keeps_its_tails_for_16_bit_inputs():
 
 
 class Rectified(nn.Module):
+    in_a_loop: bool
+
     @nn.compact
     def __call__(self, x):
-        x = nn.max_pool(nn.relu(nn.Conv(16, (3, 3))(x)), (2, 2), (2, 2))
-        return nn.Dense(3)(nn.relu(nn.Dense(64)(x.reshape(len(x), -1))))
+        kernel = self.param("kernel", nn.initializers.zeros, (3, 3, 16, 16))
+
+        def layer(x, _):
+            layout = "NHWC", "HWIO", "NHWC"
+            y = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+            return nn.relu(y), None
+
+        x, _ = jax.lax.scan(layer, x, length=2) if self.in_a_loop else layer(x, None)
+        return nn.Dense(3)(x.mean((1, 2)))
 
 
-@pytest.mark.parametrize("layer", ["Conv_0", "Dense_1"])
-def test_a_fused_kernel_does_not_hide_a_nan(layer):
-    params = random_variables(Rectified(), (16, 16, 8))
-    params["params"][layer]["kernel"].flat[0] = np.nan
+@pytest.mark.parametrize("in_a_loop", slow_but([False, True], False))
+def test_a_fused_kernel_does_not_hide_a_nan(in_a_loop):
+    model, x = Rectified(in_a_loop), np.ones((16, 16, 16, 16))
+    params = random_variables(model, x.shape[1:])
+    params["params"]["kernel"].flat[0] = np.nan
     with pytest.warns(sj.SmoothjaxWarning, match="NaN"):
-        assert not sj.sample_votes(
-            KEY, Rectified(), params, np.ones((16, 16, 16, 8)), 0.5, 0.1, 4
-        ).any()
+        assert not sj.sample_votes(KEY, model, params, x, 0.5, 0.1, 4).any()
+
+
+@pytest.mark.slow
+def test_votes_keep_onednn_where_this_jax_has_it():
+    model, x = Rectified(False), np.ones((16, 16, 16, 16), np.float32)
+    voter = sj.Smoothed(model, random_variables(model, x.shape[1:]), 0.5, 0.1).ballot(x).voter
+    block = voter.block(KEY, x, np.arange(16, dtype=np.int32), voter.layout(16, 4))
+    work = voter.model.forward.workload
+    program = policy.current().compile(counting.count, work, np.zeros(2, np.int32), block)
+    assert ("onednn$" in program.as_text()) == (compiling.has_onednn() and sj.devices.on_cpu())

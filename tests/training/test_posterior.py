@@ -17,6 +17,7 @@ def saved(digits, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_the_bound_is_useful_and_above_the_test_rate(saved, digits):
     folder, posterior = saved
     (bound,) = posterior.bound(KEY, [0.1], n=2000)
