@@ -172,7 +172,7 @@ class Smoothed:
             return _logits(model.function, model.operands, inputs.as_key(key), x)
 
     @standard_promotion
-    def checked(self, x: Inputs, quiet: bool = False) -> tuple[NoisyModel, np.ndarray]:
+    def checked(self, x: Inputs, quiet: bool = False) -> tuple[NoisyModel, Any]:
         """The model and the inputs, checked on this host alone, for work other than voting."""
         if self._is_traced(None, x := self._inputs(x, quiet)):
             raise TypeError("This searches on the host. Call it outside jax.jit.")
@@ -224,7 +224,7 @@ class Smoothed:
         operands = Operands(weights, scales, self._state, jnp.asarray(self.sigma, x.dtype))
         return NoisyModel(self.classifier, function, operands)
 
-    def _voter(self, x: np.ndarray) -> Voter:
+    def _voter(self, x: Inputs) -> Voter:
         model = self.noisy_model(x)
         _rows_are_independent(model, x[0])
         devices.require_same(

@@ -109,7 +109,7 @@ class Voter:
 
     def chunks(
         self, key: Key, x: np.ndarray, ids: np.ndarray, draws: range, layout: Layout
-    ) -> Iterator[tuple[int, np.ndarray]]:
+    ) -> Iterator[tuple[int, Counts]]:
         """Vote on one block, yielding (draws made, their counts) about once a second."""
         padded = np.zeros((layout.inputs, *x.shape[1:]), x.dtype)
         numbers = np.full(layout.inputs, -1, np.int32)

@@ -104,8 +104,8 @@ def _max_pool(
 
 
 def _avg_pool(x: jax.Array, window: Sizes, *options: Any) -> jax.Array:
-    defaults = (), (0,), False, True, None
-    stride, padding, ceil_mode, count_include_pad, divisor = *options, *defaults[len(options) :]
+    defaults: tuple[Any, ...] = (), (0,), False, True, None
+    stride, padding, ceil_mode, count_include_pad, divisor = options + defaults[len(options) :]
     window, stride, padding = (_each(v, 2) for v in (window, stride or window, padding))
     pads, counts = [], []
     for size, width, step, pad in zip(x.shape[-2:], window, stride, padding, strict=True):

@@ -92,7 +92,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "cat": _cat,
     "split_with_sizes": lambda x, sizes, dim=0: jnp.split(x, np.cumsum(sizes)[:-1], dim),
     "constant_pad_nd": _constant_pad,
-    "arange": lambda *limits, dtype=None, **_: jnp.arange(*limits, dtype=dtype),
+    "arange": lambda a, b=None, step=None, *, dtype=None, **_: jnp.arange(a, b, step, dtype),
     "full": lambda size, value, *, dtype=None, **_: jnp.full(size, value, dtype),
     "full_like": lambda x, value, *, dtype=None, **_: jnp.full_like(x, value, dtype),
     "empty": lambda size, *, dtype=None, **_: jnp.zeros(size, dtype),
