@@ -7,7 +7,7 @@ import jax
 import safetensors.numpy
 from flax import traverse_util
 
-from smoothjax import _checks, _files, _schemas
+from smoothjax import _files, _schemas
 from smoothjax.checkpoints import store
 
 PREFIX = "pretrained:"
@@ -26,7 +26,9 @@ def names() -> list[str]:
 
 def read(source: object) -> tuple[Any, dict[str, Any]]:
     """The linen variables and the `info` of "pretrained:NAME"."""
-    name = _checks.one_of("A pretrained model's name", str(source).removeprefix(PREFIX), names())
+    if (name := str(source).removeprefix(PREFIX)) not in names():
+        known = ", ".join(names()) or "none"
+        raise ValueError(f"No pretrained model is called {name!r}. The package has: {known}.")
     info = _files.read_versioned(FOLDER / f"{name}.json", store.FORMAT_VERSION, _schemas.Versioned)
     arrays = safetensors.numpy.load_file(FOLDER / f"{name}.safetensors")
     return traverse_util.unflatten_dict(arrays, sep="/"), info

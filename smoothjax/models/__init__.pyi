@@ -5,3 +5,5 @@ from .registry import build as build
 from .resnet import CifarResNet as CifarResNet
 from .resnet import PreActResNet18 as PreActResNet18
 from .resnet import ResNet50 as ResNet50
+
+__all__ = ["MLP", "CifarResNet", "LeNet", "PreActResNet18", "ResNet50", "build", "import_weights"]

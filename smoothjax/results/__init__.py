@@ -1,5 +1,16 @@
 """Logs, metrics and tables. Plots are in `smoothjax.results.plots`, which loads Matplotlib."""
 
-import lazy_loader
+from smoothjax.results.logs import Log, merge_logs, read_log
+from smoothjax.results.metrics import average_radius, certified_accuracy, envelope, summarize
+from smoothjax.results.reports import report
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [
+    "Log",
+    "average_radius",
+    "certified_accuracy",
+    "envelope",
+    "merge_logs",
+    "read_log",
+    "report",
+    "summarize",
+]

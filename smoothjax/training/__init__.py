@@ -1,5 +1,51 @@
 """Smooth training: the loop, objectives, penalties, recipes and posteriors."""
 
-import lazy_loader
+from smoothjax.attacks.base import AttackedAccuracy, attack_base, attacked_accuracy
+from smoothjax.attacks.gradient import fgm, pgd
+from smoothjax.training.loop import DivergedError, Trained
+from smoothjax.training.network import Net, Pass
+from smoothjax.training.objectives import (
+    OBJECTIVES,
+    Adversarial,
+    Consistency,
+    Gaussian,
+    SmoothAdv,
+    Trades,
+)
+from smoothjax.training.objectives.s2o import S2O, s2o_penalty
+from smoothjax.training.penalties import PENALTIES, Penalty, cosine_penalty, spectral_penalty
+from smoothjax.training.posterior import Posterior, load_posterior, train_posterior
+from smoothjax.training.recipes import Recipe, best_recipe, paper_recipe, s2o_recipe
+from smoothjax.training.weight_samples import sample_weights
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [
+    "OBJECTIVES",
+    "PENALTIES",
+    "S2O",
+    "Adversarial",
+    "AttackedAccuracy",
+    "Consistency",
+    "DivergedError",
+    "Gaussian",
+    "Net",
+    "Pass",
+    "Penalty",
+    "Posterior",
+    "Recipe",
+    "SmoothAdv",
+    "Trades",
+    "Trained",
+    "attack_base",
+    "attacked_accuracy",
+    "best_recipe",
+    "cosine_penalty",
+    "fgm",
+    "load_posterior",
+    "paper_recipe",
+    "pgd",
+    "s2o_penalty",
+    "s2o_recipe",
+    "sample_weights",
+    "spectral_penalty",
+    "train_posterior",
+]

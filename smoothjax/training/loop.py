@@ -100,7 +100,7 @@ def train(
         >>> import jax, smoothjax as sj
         >>> data, recipe = sj.data.load_dataset("digits", "train"), sj.training.Recipe(0.25, "5%")
         >>> params, history = sj.train(jax.random.key(0), sj.models.MLP((32,)), data, recipe)
-        >>> history[-1]["accuracy"] > 0.7
+        >>> history.pop()["accuracy"] > 0.7
         True
     """
     key, split = inputs.as_key(key), as_split(data)

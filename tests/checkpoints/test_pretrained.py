@@ -27,5 +27,5 @@ def test_a_shipped_model_opens_by_name_with_its_record(saved_model, trained, tmp
     assert 0.8 < info["accuracy"]["under_noise"] < info["accuracy"]["clean"]
     ok("certify", "digits", "pretrained:digits", 0.25, tmp_path / "log", "--N", 100)
     assert np.mean(sj.results.read_log(tmp_path / "log")["correct"]) > 0.8
-    with pytest.raises(ValueError, match=r"one of digits; got '\.\./digits'"):
+    with pytest.raises(ValueError, match=r"called '\.\./digits'.*has: digits\."):
         sj.load_model("pretrained:../digits")

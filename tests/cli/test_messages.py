@@ -46,7 +46,7 @@ def workdir(tmp_path, monkeypatch):
         (f"attack digits {MODEL} --epsilon 0.1 --step-size -1", "step_size must be positive"),
         (f"attack digits {MODEL} --epsilon 0.1 --step-size 0", "step_size must be positive"),
         (f"report {FORMAT1}/log.tsv --radii {','.join('1' * 1001)}", "at most 1,000"),
-        ("certify digits pretrained:nope 0.25 log", "pretrained model's name must be one of"),
+        ("certify digits pretrained:nope 0.25 log", "No pretrained model is called 'nope'"),
     ],
     ids=lambda value: value[-45:],
 )
