@@ -14,7 +14,6 @@ from jax.extend import core
 from smoothjax.backend import jaxprs
 
 _CONVOLUTION = "conv_general_dilated"
-_PRODUCTS = (_CONVOLUTION, "dot_general")
 _POOLS = {"reduce_window_max": jax.lax.max, "reduce_window_sum": jax.lax.add}
 _NHWC = ("NHWC", "HWIO", "NHWC")
 # (NHWC images, HWIO kernel, padding, precision) -> the stride-1 convolution, or None to decline
@@ -137,7 +136,7 @@ def pool_by_slices(equation: core.JaxprEqn, x: jax.Array) -> jax.Array | None:
     return pool(cells)
 
 
-def rewriter(forms: Sequence[Form], final: bool, keep_nan: bool = False) -> jaxprs.Rewriter:
+def rewriter(forms: Sequence[Form], final: bool) -> jaxprs.Rewriter:
     """Rewrites convolutions by `forms`, and pooling.
 
     A `final` function will not be differentiated. In it, sums over pixels are rewritten too, and
@@ -153,7 +152,7 @@ def rewriter(forms: Sequence[Form], final: bool, keep_nan: bool = False) -> jaxp
 
         def replace(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
             name, result = equation.primitive.name, None
-            if name == "jit" and jaxprs.contains(equation.params["jaxpr"].jaxpr, *_PRODUCTS):
+            if name == "jit" and jaxprs.contains(equation.params["jaxpr"].jaxpr, _CONVOLUTION):
                 return jaxprs.evaluate(equation.params["jaxpr"], operands, for_jaxpr)
             if name == _CONVOLUTION:
                 result = _convolve(equation, operands[0], operands[1], forms)
@@ -161,11 +160,7 @@ def rewriter(forms: Sequence[Form], final: bool, keep_nan: bool = False) -> jaxp
                 result = pool_by_slices(equation, jnp.asarray(operands[0]))
             elif name == "reduce_sum" and final:
                 result = sum_over_pixels(jnp.asarray(operands[0]), equation.params["axes"])
-            results = jaxprs.bind(equation, operands) if result is None else [result]
-            # oneDNN would take in a ReLU that follows, and its ReLU turns NaN into 0.
-            return (
-                jax.lax.optimization_barrier(results) if keep_nan and name in _PRODUCTS else results
-            )
+            return jaxprs.bind(equation, operands) if result is None else [result]
 
         def rewrite(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
             return [

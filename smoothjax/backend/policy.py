@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from smoothjax.backend import compiling, cpu_rewrites, devices, jaxprs
+from smoothjax.backend import compiling, cpu_rewrites, devices, jaxprs, nan_guards
 
 Function = Callable[..., Any]
 
@@ -138,15 +138,18 @@ class CpuPolicy(Policy):
         return not work.convolutional  # There, XLA runs their gradients about 30 times slower.
 
     def tuned(self, function: Function, work: Workload, differentiated: bool = False) -> Function:
-        if not work.convolutional:
-            return function
-        final = not differentiated
-        forms: list[cpu_rewrites.Form] = []  # oneDNN does better without them.
-        if not (self.owns_programs and devices.count() == 1 and compiling.has_onednn()):
-            forms.append(cpu_rewrites.banded_product)
-            if final:  # It is a strided convolution, whose gradient is slow.
+        onednn = self.owns_programs and devices.count() == 1 and bool(self._options(work))
+        if work.convolutional:
+            forms: list[cpu_rewrites.Form] = []  # oneDNN does better without them.
+            if not onednn:
+                forms.append(cpu_rewrites.banded_product)
+            if not onednn and not differentiated:  # It is strided, and so has a slow gradient.
                 forms.append(cpu_rewrites.several_pixels)
-        return jaxprs.rewritten(function, cpu_rewrites.rewriter(forms, final, final and not forms))
+            function = jaxprs.rewritten(function, cpu_rewrites.rewriter(forms, not differentiated))
+        guarded = nan_guards.REDUCTIONS + nan_guards.PRODUCTS * onednn
+        if guarded and not differentiated:
+            function = jaxprs.rewritten(function, nan_guards.around(guarded))
+        return function
 
     def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
         lowered = jax.jit(function).lower(*arguments)

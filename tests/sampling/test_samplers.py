@@ -232,3 +232,14 @@ def test_votes_keep_onednn_where_this_jax_has_it():
     work = voter.model.forward.workload
     program = policy.current().compile(counting.count, work, np.zeros(2, np.int32), block)
     assert ("onednn$" in program.as_text()) == (compiling.has_onednn() and sj.devices.on_cpu())
+
+
+@pytest.mark.parametrize("pool", slow_but([jax.numpy.mean, jax.numpy.max], jax.numpy.max))
+def test_a_fused_reduction_does_not_hide_a_nan(pool):
+    def model(w, x):
+        return pool(nn.relu(x[:, :, None] * w), 1)
+
+    weights = np.ones((512, 16), np.float32)
+    weights[7, 3] = np.nan
+    with pytest.warns(sj.SmoothjaxWarning, match="NaN"):
+        assert not sj.sample_votes(KEY, model, weights, np.ones((16, 512)), 0.5, 0.1, 4).any()
