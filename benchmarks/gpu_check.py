@@ -6,6 +6,7 @@ A failed test or round trip fails the check. A missed speed target is only recor
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -28,7 +29,7 @@ def python(*arguments: Any) -> str:
 
 def exactness() -> dict[str, Any]:
     tests = "tests/sampling/test_samplers.py"
-    return {"pytest": python("-m", "pytest", "-q", "-m", "", tests).splitlines()[-1]}
+    return {"pytest": python("-m", "pytest", "-q", "-n", 2, tests).splitlines()[-1]}
 
 
 def round_trip() -> dict[str, Any]:
@@ -66,6 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/gpu-check.json"))
     out, steps = parser.parse_args().out, {}
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Two processes run the tests.
     for step in (exactness, round_trip, benchmarks):
         print(f"{step.__name__} ...", flush=True)
         began = time.monotonic()
