@@ -1,14 +1,21 @@
-"""Flax NNX modules. Each `nnx.Param` gets noise, and the user's module is never changed."""
+"""Flax NNX modules. Each `nnx.Param` gets noise, and the user's module is never changed.
+
+NNX leans on JAX's internals, so it is imported only by programs that have such a module.
+"""
 
 import dataclasses
+import sys
 from typing import Any, Self
 
 import jax
-from flax import nnx
 
 from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables
 from smoothjax.adapters.classifier import Classifier
 from smoothjax.adapters.function import keywords
+
+
+def _is_module(value: Any) -> bool:
+    return "flax.nnx" in sys.modules and isinstance(value, sys.modules["flax.nnx"].Module)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,15 +27,20 @@ class NnxClassifier(Classifier):
 
     @classmethod
     def accepts(cls, model: Model, params: Params) -> bool:
-        return isinstance(model, nnx.Module)
+        return _is_module(model)
 
     @classmethod
     def weights_in(cls, value: Any) -> Params:
-        is_module = isinstance(value, nnx.Module)
-        return nnx.to_pure_dict(nnx.state(value, nnx.Param)) if is_module else None
+        if not _is_module(value):
+            return None
+        from flax import nnx
+
+        return nnx.to_pure_dict(nnx.state(value, nnx.Param))
 
     @classmethod
     def of(cls, model: Model, params: Params) -> Self:
+        from flax import nnx
+
         if params is not None and type(params) is not type(model):
             raise ValueError(
                 "An NNX module holds its own weights. Pass params=None, or the trained module."
@@ -39,6 +51,8 @@ class NnxClassifier(Classifier):
         return cls(model, {"params": parts[1], "state": parts[2]}, parts[0])
 
     def _module(self, variables: Variables) -> Any:
+        from flax import nnx
+
         return nnx.merge(self.graph, variables["params"], variables["state"], copy=True)
 
     def apply(self, variables: Variables, x: Inputs) -> Logits:
@@ -46,6 +60,8 @@ class NnxClassifier(Classifier):
         return module(x, **keywords(module.__call__, train=False))
 
     def run(self, variables: Variables, x: Inputs, key: Key, train: bool) -> tuple[Logits, Any]:
+        from flax import nnx
+
         module = self._module(variables)
         if train:
             module.train()
