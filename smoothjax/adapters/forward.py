@@ -89,7 +89,7 @@ def trace(classifier: Classifier, shape: tuple[int, ...], dtype: Any = jnp.float
         return blank.apply(blank.join(jax.tree.unflatten(structure, weights), state), x)
 
     arrays = classifier.weights, classifier.state
-    shapes = _shapes((*arrays, jax.ShapeDtypeStruct((_ROWS, *shape), dtype)))
+    shapes = shapes_of((*arrays, jax.ShapeDtypeStruct((_ROWS, *shape), dtype)))
     with explained(shape):
         if classifier.architecture:
             identity: Hashable = json.dumps(classifier.architecture), structure
@@ -145,7 +145,8 @@ def _explain(error: Exception, shape: tuple[int, ...]) -> str:
     return f"The model raised {type(error).__name__}: {error}"
 
 
-def _shapes(tree: Any) -> Any:
+def shapes_of(tree: Any) -> Any:
+    """The tree with a shape and a type in the place of each array."""
     abstract = jax.eval_shape(_same, tree)
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), abstract)
 
@@ -181,7 +182,7 @@ def _pinned(function: Function, shapes: Any, program: Program) -> Function:
         return jaxprs.with_own_constants(function, jax.tree.unflatten(structure, leaves))
 
     def run(*arguments: Any) -> Logits:
-        leaves, structure = jax.tree.flatten(_shapes(arguments))
+        leaves, structure = jax.tree.flatten(shapes_of(arguments))
         now = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
         return snapshot(structure, tuple(leaves), now)(*arguments)
 

@@ -31,13 +31,13 @@ def materialized(x: jax.Array) -> jax.Array:
     )
 
 
-def generated_once(generate: Callable[[], jax.Array]) -> jax.Array:
+def generated_once(generate: Callable[[], Any]) -> Any:
     """Random numbers, kept from being generated again in every operation that reads them.
 
     XLA cannot fuse through a loop whose trip count it does not know.
     """
     like, once = jax.eval_shape(generate), jax.lax.optimization_barrier(jnp.int32(1))
-    return jax.lax.fori_loop(0, once, lambda *_: generate(), jnp.zeros(like.shape, like.dtype))
+    return jax.lax.fori_loop(0, once, lambda *_: generate(), jax.tree.map(jnp.zeros_like, like))
 
 
 def _side_by_side(kernel: jax.Array, count: int) -> jax.Array:
@@ -146,9 +146,12 @@ def rewriter(forms: Sequence[Form], final: bool) -> jaxprs.Rewriter:
 
     def for_jaxpr(jaxpr: core.Jaxpr) -> Any:
         readers = collections.defaultdict(set)
-        for equation in jaxpr.eqns:
+        for equation in reversed(jaxpr.eqns):
+            names = {equation.primitive.name}
+            if names == {"reshape"}:  # vmap puts one before each convolution.
+                names |= readers[id(equation.outvars[0])] & {_CONVOLUTION}
             for atom in equation.invars:
-                readers[id(atom)].add(equation.primitive.name)
+                readers[id(atom)] |= names
 
         def replace(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
             name, result = equation.primitive.name, None

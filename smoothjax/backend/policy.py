@@ -123,7 +123,9 @@ class CpuPolicy(Policy):
 
     def dense_layout(self, work: Workload, width: int, wanted: Layout, rows: int | None) -> Layout:
         # One input at a time, and as many draws as keep its activations in the core's cache.
-        draws = min(rows or max(128, 2**14 // width), -(-wanted.draws // 128) * 128)
+        draws = min(
+            rows or max(min(128, 2**24 // width + 1), 2**14 // width), -(-wanted.draws // 128) * 128
+        )
         block = min(1024 if wanted.inputs > 16 else 16, max(1, 2**22 // work.input_size))
         return Layout(block, draws)
 

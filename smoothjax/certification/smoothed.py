@@ -23,6 +23,7 @@ from smoothjax.noise import NOISES
 from smoothjax.results import confidence
 from smoothjax.results.decisions import MAX_VOTES, Rule
 from smoothjax.sampling import inputs
+from smoothjax.sampling.explanation import Explanation, explain
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
 from smoothjax.sampling.voter import Sampling, Streams, Voter, warn_of_lost_votes
 from smoothjax.sampling.weight_noise import WeightNoise, resolve_scales
@@ -197,6 +198,11 @@ class Smoothed:
         hardware = dataclasses.replace(policy.current(), owns_programs=False)
         return Ballot(Voter(model, self.sampling, hardware), x, valid)
 
+    def explain(self, x: Inputs) -> Explanation:
+        """Which weights take the fast path for inputs like `x`, and why the others do not."""
+        voter = self.ballot(x, quiet=True).voter
+        return explain(voter.model, voter.name)
+
     def was_trained_on(self, split: Split) -> bool:
         """Whether the model came from a checkpoint that knows `split` as its training data."""
         return bool(self.provenance and overlap.seen(split, self.provenance.training_data))
@@ -222,7 +228,7 @@ class Smoothed:
         traced = forward.trace(self.classifier, x.shape[1:], x.dtype)
         function = NoisyForward(traced, WeightNoise.of(weights, scales), self.noise)
         operands = Operands(weights, scales, self._state, jnp.asarray(self.sigma, x.dtype))
-        return NoisyModel(self.classifier, function, operands)
+        return NoisyModel(self.classifier, function, operands, x.shape[1:])
 
     def _voter(self, x: Inputs) -> Voter:
         model = self.noisy_model(x)

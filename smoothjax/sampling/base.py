@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,7 @@ class Sampler(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def of(cls, model: NoisyModel, policy: Policy) -> Self:
+    def of(cls, model: NoisyModel, policy: Policy) -> "Sampler":
         """The sampler for a model that it applies to."""
 
     @property

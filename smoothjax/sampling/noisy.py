@@ -63,6 +63,7 @@ class NoisyModel(NamedTuple):
     classifier: Classifier
     function: NoisyForward
     operands: Operands
+    input_shape: tuple[int, ...]
 
     @property
     def forward(self) -> Forward:

@@ -5,7 +5,8 @@ see the same ones.
 """
 
 import dataclasses
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -56,20 +57,26 @@ class Shared(Sampler):
         return self.function.prepare(operands)
 
     def logits(self, prepared: Prepared, key: Key, x: Inputs, used: jax.Array | int) -> Logits:
-        """One draw's logits for the first `used` rows, a tile at a time if the policy says so."""
-        forward, (weights, v) = self.function.forward, self.function.draw(prepared, key, x)
-        tuned, x = self.policy.tuned(forward, forward.workload), x + v[0]
+        """One draw's logits for the first `used` rows."""
+        weights, v = self.function.draw(prepared, key, x)
+        return self.in_tiles(self.function.forward, (weights, prepared.state), x + v[0], used)
+
+    def in_tiles(
+        self, forward: Callable[..., Logits], arrays: Any, x: Inputs, used: jax.Array | int
+    ) -> Logits:
+        """`forward(*arrays, x)` for the first `used` rows, in tiles if the policy says so."""
+        tuned = self.policy.tuned(forward, self.function.forward.workload)
         if (tile := even_block(len(x), self._tile or len(x))) == len(x):
-            return tuned(weights, prepared.state, x)
+            return tuned(*arrays, x)
         tiles = jnp.concatenate([x, x[: -len(x) % tile]]).reshape(-1, tile, *x.shape[1:])
-        one = jax.eval_shape(tuned, weights, prepared.state, tiles[0])
+        one = jax.eval_shape(tuned, *arrays, tiles[0])
         logits = jax.lax.fori_loop(
             0,
             -(-used // tile),
-            lambda i, found: found.at[i].set(tuned(weights, prepared.state, tiles[i])),
+            lambda i, found: found.at[i].set(tuned(*arrays, tiles[i])),
             jnp.zeros((len(tiles), *one.shape), one.dtype),
         )
-        return logits.reshape(-1, forward.num_classes)[: len(x)]
+        return logits.reshape(-1, one.shape[-1])[: len(x)]
 
     def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
         used = (ids >= 0).sum()

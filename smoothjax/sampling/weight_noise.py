@@ -178,12 +178,18 @@ class WeightNoise:
     def draw(self, key: Key, flat: Flat) -> Weights:
         """One draw of w + u."""
         normals = generated_once(lambda: jax.random.normal(key, flat.mean.shape, flat.mean.dtype))
-        vector = flat.mean + flat.scale * normals
+        return self.perturbed(flat, normals)
+
+    def perturbed(self, flat: Flat, normals: jax.Array) -> Weights:
+        """w + u for these normals. Any further axes of theirs follow each noisy weight's own."""
+        more = normals.shape[1:]
+        mean, scale = (array.reshape(self.size, *(1 for _ in more)) for array in flat[:2])
+        vector = mean + scale * normals.astype(mean.dtype)
         weights, start = [], 0
         for shape, fixed in zip(self.shapes, flat.fixed, strict=True):
             if fixed is not None:
                 weights.append(fixed)
             elif shape is not None:
-                weights.append(vector[start : start + math.prod(shape)].reshape(shape))
+                weights.append(vector[start : start + math.prod(shape)].reshape(shape + more))
                 start += math.prod(shape)
         return weights

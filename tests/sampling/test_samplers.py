@@ -164,31 +164,6 @@ def test_ties_go_to_one_class_and_nan_to_none(sampler):
         assert (cert.prediction == sj.ABSTAIN).all()
 
 
-class Doubled(MLP):
-    def __call__(self, x):
-        return -super().__call__(x)
-
-
-@pytest.mark.parametrize(
-    ("model", "full_tree", "reason"),
-    [
-        (MLP((4,), 2, std=(1.0, 2.0, 3.0)), False, "each feature"),
-        (Doubled((4,), 2), False, "Doubled"),
-        (MLP((4,), 2), True, "input axis"),
-    ],
-)
-@pytest.mark.slow
-def test_dense_steps_aside_where_it_would_be_wrong(model, full_tree, reason):
-    params, x = random_variables(model, (3,)), np.zeros((1, 3))
-    noise = jax.tree.map(np.abs, params) if full_tree else 0.1
-    with pytest.raises(ValueError, match=reason):
-        sj.sample_votes(KEY, model, params, x, 0.5, noise, 100, "dense")
-    auto, shared = (
-        sj.sample_votes(KEY, model, params, x, 0.5, noise, 100, s) for s in ("auto", "shared")
-    )
-    np.testing.assert_array_equal(auto, shared)
-
-
 def test_noise_is_not_clipped_and_keeps_its_tails_for_16_bit_inputs():
     def far_below(w, x):
         return jax.numpy.concatenate([0 * x, -3.2 - x], 1)

@@ -1,0 +1,292 @@
+"""Votes from a `Plan`: many draws of one input at a time, or one draw of a block of inputs."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from smoothjax._types import Counts, Inputs, Key, Keys, Logits, Weights
+from smoothjax.adapters.forward import shapes_of
+from smoothjax.backend import graphs, jaxprs
+from smoothjax.backend.cpu_rewrites import generated_once
+from smoothjax.backend.policy import Layout, Policy
+from smoothjax.sampling.base import Sampler, Step, tally
+from smoothjax.sampling.dense.analysis import Layer, Level, Plan, Signature, analyse
+from smoothjax.sampling.dense.entry import Entry, exact
+from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
+from smoothjax.sampling.shared import Shared
+from smoothjax.sampling.weight_noise import Flat, WeightNoise
+
+
+class Arrays(NamedTuple):
+    """One layer. Vectors are columns; a noise level has one row, or one per unit."""
+
+    kernel: jax.Array  # (units, inputs)
+    bias: jax.Array
+    kernel_scale: jax.Array | None
+    bias_scale: jax.Array | None
+
+    def finish(self, product: jax.Array, squared: jax.Array, z: jax.Array) -> jax.Array:
+        """The pre-activations as (units, draws), given hW and |h|^2 for each draw."""
+        mean = product + self.bias
+        if self.kernel_scale is None:
+            return mean if self.bias_scale is None else mean + self.bias_scale * z
+        # The real network may not overflow where |h|^2 does, so such a vote is for no class.
+        squared = jnp.where(jnp.isfinite(squared), squared, jnp.nan)[None]
+        if self.bias_scale is None:  # One root a draw, even where the level varies by unit.
+            return mean + self.kernel_scale * jnp.sqrt(squared) * z
+        return mean + jnp.sqrt(self.kernel_scale**2 * squared + self.bias_scale**2) * z
+
+
+class Prepared(NamedTuple):
+    layers: list[Arrays]
+    entry: Entry | None
+    flat: Flat  # the weights that keep explicit noise, and the noiseless ones
+    state: list[Any]
+    sigma: jax.Array
+
+
+def _signature(model: NoisyModel) -> Signature:
+    weights, scales, state, sigma = model.operands
+    leaves, structure = jax.tree.flatten(shapes_of(state))
+    return Signature(
+        tuple(jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights),
+        (structure, tuple(leaves)),
+        jax.ShapeDtypeStruct((1, *model.input_shape), sigma.dtype),
+        tuple(None if scale is None else scale.shape for scale in scales),
+        model.function.input_noise.spherical,
+    )
+
+
+def plan_of(model: NoisyModel) -> Plan | str:
+    """The model's plan, or why it cannot have one."""
+    try:
+        plan = analyse(model.forward, _signature(model), "highest")
+    except (TypeError, ValueError, IndexError) as error:
+        return f"the model fails on a batch of one input ({error})"
+    if plan.graph.output.aval.shape != (1, model.forward.num_classes):
+        return "the model's logits for a batch of one input have another shape"
+    if plan.graph.jaxpr.effects or jaxprs.contains(plan.graph.jaxpr, "pure_callback"):
+        return "the model calls back into Python or uses mutable arrays"
+    return plan
+
+
+@dataclasses.dataclass(frozen=True)
+class Dense(Sampler):
+    """Votes of any model that has a dense layer, with the distribution of the reference."""
+
+    function: NoisyForward
+    signature: Signature
+    policy: Policy
+
+    @classmethod
+    def obstacle(cls, model: NoisyModel) -> str | None:
+        if isinstance(plan := plan_of(model), str):
+            return plan
+        if plan.entry or any(layer.levels for layer in plan.layers):
+            return None
+        reasons = "; ".join(dict.fromkeys(plan.refusals.values()))
+        return "no dense layer takes noise on its pre-activations" + f" ({reasons})" * bool(reasons)
+
+    @classmethod
+    def of(cls, model: NoisyModel, policy: Policy) -> Sampler:
+        signature = _signature(model)
+        narrow = analyse(model.forward, signature, "highest").narrow
+        return (ByInput if narrow else ByDraw)(model.function, signature, policy)
+
+    @property
+    def plan(self) -> Plan:
+        precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+        return analyse(self.function.forward, self.signature, precision or "highest")
+
+    @property
+    def explicit(self) -> WeightNoise:
+        """The noise that is still drawn on the weights."""
+        shapes, kept = self.function.weight_noise.shapes, self.plan.refusals
+        return WeightNoise(tuple(shape if i in kept else None for i, shape in enumerate(shapes)))
+
+    def prepare(self, operands: Operands) -> Prepared:
+        plan, (weights, scales, state, sigma) = self.plan, operands
+        state = jax.tree.leaves(state)
+        known = dict(zip(plan.graph.inputs, [*weights, *state], strict=False))
+
+        def column(level: Level | None) -> jax.Array | None:
+            return level and jnp.ravel(scales[level.leaf])[level.units][:, None]  # type: ignore[arg-type,return-value]
+
+        layers, entry = [], None
+        for layer in plan.layers:
+            (kernel,) = plan.graph.evaluate([layer.product.invars[layer.side]], known)
+            kernel = layer.as_matrix(jnp.asarray(kernel))
+            bias = jnp.zeros((layer.units, 1), kernel.dtype)
+            if layer.bias is not None:
+                bias = jnp.reshape(plan.graph.evaluate([layer.bias], known)[0], (-1, 1))
+            if layer is plan.entry:
+                spread = jnp.broadcast_to(sigma, self.signature.x.shape)
+                affine = functools.partial(_entry_vector, plan, known)
+                entry = Entry.of(kernel, affine, spread, plan.uniform_entry, self.policy)
+                bias += exact(kernel, entry.offset)[:, None]
+            layers.append(
+                Arrays(kernel, bias, column(layer.kernel_level), column(layer.bias_level))
+            )
+        kept = [scale if i in plan.refusals else None for i, scale in enumerate(scales)]
+        return Prepared(layers, entry, self.explicit.flatten(weights, kept), state, sigma)
+
+    def widths(self, prepared: Prepared) -> list[int]:
+        """A draw's normals: for the entry, for each layer, and for the explicit weight noise."""
+        layers = (layer.units * bool(layer.levels) for layer in self.plan.layers)
+        return [prepared.entry.normals if prepared.entry else 0, *layers, self.explicit.size]
+
+    def draw(self, prepared: Prepared, key: Key) -> tuple[jax.Array, jax.Array]:
+        """The normals of `widths`, and the entry's remainder or else the whole input noise."""
+        entry, x = prepared.entry, self.signature.x
+        normal_key, other_key = jax.random.split(key)
+        dtype = jnp.result_type(x, *self.signature.weights)
+        normals = jax.random.normal(normal_key, (sum(self.widths(prepared)),), dtype)
+        if entry is None:
+            return normals, prepared.sigma * self.function.input_noise.draw(
+                other_key, x.shape, x.dtype
+            )
+        if entry.unseen and self.plan.entry.kernel_level:  # type: ignore[union-attr]
+            return normals, jax.random.chisquare(other_key, entry.unseen, (), dtype)
+        return normals, jnp.zeros((), dtype)
+
+    def evaluate(
+        self, prepared: Prepared, known: dict[Any, Any], z: Sequence[jax.Array], rule: graphs.Rule
+    ) -> jax.Array:
+        """One input's logits, (classes, *draws). Values may have an axis of draws at their end."""
+        plan = self.plan
+        places = {id(layer): place for place, layer in enumerate(plan.layers)}
+
+        def step(equation: graphs.Equation, operands: list[Any]) -> Sequence[Any]:
+            if not isinstance(equation, Layer):
+                return rule(equation, operands)
+            arrays, normals = prepared.layers[place := places[id(equation)]], z[place]
+            h = equation.as_column(jnp.asarray(operands[0]))
+            h = h.reshape(len(h), -1)
+            product = jnp.matmul(arrays.kernel, h, precision=equation.product.params["precision"])
+            return [_as_result(equation, arrays, product, (h * h).sum(0), normals)]
+
+        return plan.graph.evaluate([plan.graph.output], known, step, plan.steps)[0][0]
+
+    def known(self, prepared: Prepared, weights: Weights) -> dict[Any, Any]:
+        """The graph's inputs other than x."""
+        return dict(zip(self.plan.graph.inputs, [*weights, *prepared.state], strict=False))
+
+
+def _entry_vector(plan: Plan, known: dict[Any, Any], x: Inputs) -> jax.Array:
+    layer: Any = plan.entry
+    (vector,) = plan.graph.evaluate([layer.vector], known | {plan.graph.inputs[-1]: x})
+    return layer.as_column(vector)
+
+
+def _as_result(layer: Layer, arrays: Arrays, product: Any, squared: Any, z: Any) -> jax.Array:
+    """The layer's result in the graph's shape, followed by the axis of draws if `z` has one."""
+    values = arrays.finish(product, squared, z if z.ndim > 1 else z[:, None])
+    values = jnp.broadcast_to(values, (layer.units, *(z.shape[1:] or (1,))))
+    return values.reshape(*layer.result.aval.shape, *z.shape[1:]).astype(layer.result.aval.dtype)
+
+
+class ByInput(Dense):
+    """For narrow models. Draws lie along the last axis, so that they fill the SIMD lanes."""
+
+    threads = 16
+
+    @property
+    def skips_padding(self) -> bool:
+        return self.policy.loops_over_inputs
+
+    def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
+        plan, work = self.plan, self.function.forward.workload
+        step = self.policy.dense_layout(
+            work, max(plan.width, 32), Layout(inputs, votes), batch_size
+        )
+        if plan.entry and not plan.uniform_entry:  # Its product h·e is as costly for padding.
+            return step._replace(inputs=min(step.inputs, 1 << (inputs - 1).bit_length()))
+        return step
+
+    def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
+        plan, entry, explicit = self.plan, prepared.entry, self.explicit
+        if entry:
+            known = self.known(prepared, prepared.flat.fixed)  # type: ignore[arg-type]
+            clean, point = entry.of_inputs(functools.partial(_entry_vector, plan, known), x)
+
+        def step(keys: Keys, live: jax.Array) -> Counts:
+            drawn = jax.vmap(functools.partial(self.draw, prepared), out_axes=-1)(keys)
+            normals, other = jax.lax.optimization_barrier(drawn)
+            g, *z, u = jnp.split(normals, np.cumsum(self.widths(prepared))[:-1])
+            z = jax.lax.optimization_barrier(z)
+            known = self.known(prepared, explicit.perturbed(prepared.flat, u))
+            if entry:
+                shift, squared = entry.of_draws(point, g, other)
+
+            def votes(i: jax.Array) -> jax.Array:
+                if plan.entry:
+                    place = next(k for k, layer in enumerate(plan.layers) if layer is plan.entry)
+                    product, arrays = clean[i][:, None] + shift, prepared.layers[place]
+                    first = _as_result(plan.entry, arrays, product, squared[i], z[place])
+                    start = {plan.entry.result: first}
+                else:
+                    start = {plan.graph.inputs[-1]: x[i][None, ..., None] + other}
+                logits = self.evaluate(prepared, known | start, z, self._over_draws)
+                return _tally(logits.reshape(len(logits), -1), live)
+
+            if not self.skips_padding:
+                return jax.vmap(votes)(jnp.arange(len(x)))
+            counts = jnp.zeros((len(x), self.function.forward.num_classes), jnp.int32)
+            return jax.lax.fori_loop(
+                0, (ids >= 0).sum(), lambda i, c: c.at[i].set(votes(i)), counts
+            )
+
+        return step
+
+    def _over_draws(self, equation: graphs.Equation, operands: list[Any]) -> Sequence[Any]:
+        """The operation for each draw. One vmap around them all would move the draws first."""
+        pairs = zip(operands, equation.invars, strict=True)
+        axes = [-1 if np.ndim(value) > atom.aval.ndim else None for value, atom in pairs]
+        if not any(axes):
+            return jaxprs.bind(equation, operands)
+        each = jax.vmap(lambda *values: jaxprs.bind(equation, values), tuple(axes), -1)
+        if equation.primitive.name.startswith("reduce"):
+            each = self.policy.tuned(each, self.function.forward.workload)
+        return each(*operands)
+
+
+def _tally(logits: jax.Array, live: jax.Array) -> jax.Array:
+    """Counts from logits of shape (classes, draws). Like argmax, a tie goes to the first class."""
+    logits = jax.lax.optimization_barrier(logits)
+    index = jnp.arange(len(logits), dtype=jnp.float32)[:, None]
+    rank = jnp.where(logits == logits.max(0, keepdims=True), index, len(logits))
+    winner = jnp.where(live[None] & ~jnp.isnan(logits), rank, -1).min(0, keepdims=True)
+    return (winner == index).astype(jnp.float32).sum(1).astype(jnp.int32)
+
+
+class ByDraw(Dense):
+    """For the dense head of a larger network. A step is an ordinary batch, as in `Shared`."""
+
+    threads = Shared.threads
+
+    @property
+    def _shared(self) -> Shared:
+        return Shared(dataclasses.replace(self.function, weight_noise=self.explicit), self.policy)
+
+    def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
+        return self._shared.layout(inputs, votes, batch_size)
+
+    def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
+        def forward(prepared: Prepared, weights: Weights, z: Any, rows: Inputs) -> Logits:
+            known, start = self.known(prepared, weights), self.plan.graph.inputs[-1]
+            return jax.vmap(
+                lambda row: self.evaluate(prepared, known | {start: row[None]}, z, jaxprs.bind)
+            )(rows)
+
+        def logits(key: Key) -> Logits:
+            normals, v = generated_once(lambda: self.draw(prepared, key))
+            _, *z, u = jnp.split(normals, np.cumsum(self.widths(prepared))[:-1])
+            weights = self.explicit.perturbed(prepared.flat, u)
+            return self._shared.in_tiles(forward, (prepared, weights, z), x + v, (ids >= 0).sum())
+
+        return lambda keys, live: tally(keys, logits, live)
