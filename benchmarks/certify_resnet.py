@@ -18,7 +18,7 @@ from smoothjax.backend import policy
 INPUTS = 64
 OURS, FORWARD = "certify, with weight noise", "our forward pass, no noise"
 TORCH, PER_VOTE = "PyTorch forward pass, no noise", "PyTorch, fresh weights each vote"
-NARROW = "certify in bfloat16"
+NARROW, ART = "certify in bfloat16", "ART, input noise only"
 
 
 class SmallCnn(nn.Module):
@@ -35,6 +35,27 @@ def has_bfloat16() -> bool:
     """Whether the hardware multiplies in bfloat16."""
     info = Path("/proc/cpuinfo")
     return not sj.devices.on_cpu() or (info.exists() and "avx512_bf16" in info.read_text())
+
+
+def in_pytorch(name: str, n: int) -> dict[str, harness.Case]:
+    """PyTorch's baselines for the model that `torch_models.build` knows by `name`."""
+    if not (torch := harness.pytorch()):
+        return {}
+    cpu = sj.devices.on_cpu()
+
+    def noiseless(size: int, last: bool, votes: int) -> harness.Case:
+        return torch.case("noiseless", name, size, max(1, votes // size), last)
+
+    layouts = itertools.product((8, 16, 32, 64, 256) if cpu else (64, 1024), (False, True))
+    best, _ = harness.fastest({each: noiseless(*each, n * INPUTS // 8) for each in layouts})
+    print(f"PyTorch's best (batch, channels last): {best}")
+    cases = {
+        TORCH: noiseless(best[0], best[1], n * INPUTS),
+        PER_VOTE: torch.case("per_vote", name, 3 * n),
+    }
+    if torch.has_art:
+        cases[ART] = torch.case("art", name, (3, 32, 32), 16 * n, INPUTS if cpu else 512)
+    return cases
 
 
 def measure(name: str, model: Any, n: int, goal: float) -> list[harness.Target]:
@@ -67,24 +88,7 @@ def measure(name: str, model: Any, n: int, goal: float) -> list[harness.Target]:
     _, cases[FORWARD] = harness.fastest({setting: forward(*setting) for setting in settings})
     if hasattr(model, "dtype") and has_bfloat16():
         cases[NARROW] = certifier(model.clone(dtype="bfloat16"))
-    if torch := harness.pytorch():
-        layouts = itertools.product((8, 16, 32, 64, 256) if cpu else (64, 1024), (False, True))
-        best, _ = harness.fastest(
-            {
-                (size, last): torch.case(
-                    "noiseless", name, size, max(1, n * INPUTS // (8 * size)), last
-                )
-                for size, last in layouts
-            }
-        )
-        print(f"PyTorch's best (batch, channels last): {best}")
-        cases[TORCH] = torch.case(
-            "noiseless", name, best[0], max(1, n * INPUTS // best[0]), best[1]
-        )
-        cases[PER_VOTE] = torch.case("per_vote", name, 3 * n)
-        if torch.has_art:
-            batch = INPUTS if cpu else 512
-            cases["ART, input noise only"] = torch.case("art", name, (3, 32, 32), 16 * n, batch)
+    cases |= in_pytorch(name, n)
     measured = harness.rates(cases, rounds=4)
     ours = measured[OURS][0]
     compiling = cold - INPUTS * (n + 2) / ours

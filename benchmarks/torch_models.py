@@ -60,6 +60,33 @@ class ResNet(nn.Module):
         return head(x.mean((2, 3)))
 
 
+class WideBlock(nn.Module):
+    """The pre-activation block of Zagoruyko and Komodakis (2016)."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.before = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(True))
+        self.body = nn.Sequential(
+            nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(True),
+            nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
+        )
+        same = inputs == outputs
+        self.shortcut = None if same else nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+
+    def forward(self, x: Any) -> Any:
+        y = self.before(x)
+        return self.body(y).add_(x if self.shortcut is None else self.shortcut(y))
+
+
+def _wide_resnet() -> list[Any]:
+    stages = (16, 64, 1), (64, 128, 2), (128, 256, 2)
+    blocks = [WideBlock(*block) for i, o, s in stages for block in ((i, o, s), (o, o, 1))]
+    head = nn.BatchNorm2d(256), nn.ReLU(True), nn.AdaptiveAvgPool2d(1), *_dense(256, 10)
+    return [nn.Conv2d(3, 16, 3, 1, 1, bias=False), *blocks, *head]
+
+
 def _dense(*widths: int) -> list[Any]:
     pairs = itertools.pairwise(widths)
     return [nn.Flatten(), *(part for pair in pairs for part in (nn.Linear(*pair), nn.ReLU(True)))][
@@ -76,11 +103,12 @@ def _pooled(size: int, padding: int, *channels: int) -> list[Any]:
 
 
 def build(name: str) -> Any:
-    """The twin of "MLP", "LeNet", "small CNN" or "ResNet-<depth>", in evaluation mode."""
+    """The twin of "MLP", "LeNet", "small CNN", "WideResNet-16-4" or "ResNet-<depth>"."""
     layers = {
         "MLP": lambda: _dense(784, 32, 32, 32, 10),
         "LeNet": lambda: _pooled(5, 0, 1, 20, 50) + _dense(800, 500, 10),
         "small CNN": lambda: _pooled(3, 1, 3, 32, 64, 64) + _dense(1024, 64, 10),
+        "WideResNet-16-4": _wide_resnet,
     }
     model = nn.Sequential(*layers[name]()) if name in layers else ResNet(int(name.split("-")[1]))
     return model.eval().to(DEVICE)

@@ -81,6 +81,13 @@ def probability(name: str, value: Any) -> float:
     return number
 
 
+def truth(name: str, value: Any) -> bool:
+    """`value`, if it is True or False."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be true or false, got {value!r}.")
+    return value
+
+
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     """`value`, if it is among `choices`."""
     if not isinstance(value, str) or value not in choices:

@@ -97,6 +97,7 @@ class _Training(Struct):
     recipe: dict[str, Any]
     data: str
     starting_weights: str | None
+    revision: Whole = 1
 
 
 class _Epoch(Struct):

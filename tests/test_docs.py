@@ -1,6 +1,7 @@
 """The manual's examples run. `python` and `sh` blocks are executed, page by page."""
 
 import doctest
+import importlib.util
 import re
 import shlex
 
@@ -11,7 +12,7 @@ import smoothjax as sj
 
 pytestmark = pytest.mark.quick_compile
 
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r'^```(python|sh)(?: title="Needs (\w+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = [
     p
     for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -24,9 +25,13 @@ PAGES = [
 )
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     monkeypatch.setitem(sj.training.OBJECTIVES, "smoothed_labels", None)  # A page registers it.
     names = {"__name__": "example"}
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
+    for language, package, code in BLOCK.findall(page.read_text("utf-8")):
+        if package and not importlib.util.find_spec(package):
+            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue

@@ -42,7 +42,7 @@ def vote_seconds(model: Any, params: Any, split: Split) -> float:
 
 def announce(start: Start, recipe: Recipe, models: int, votes: int) -> None:
     """Print how long it will take to train `models` models and draw `votes` votes."""
-    classifier, split, work = start
+    classifier, split, work, *_ = start
     steps = models * recipe.epochs * (len(split) // min(recipe.batch_size, len(split)))
     training = steps and steps * step_seconds(start, recipe, 1 if work.convolutional else 200)
     voting = votes * vote_seconds(classifier.model, classifier.variables, split)

@@ -12,7 +12,7 @@ import numpy as np
 
 from smoothjax import _trees
 from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables, Weights
-from smoothjax.adapters import features, provenance
+from smoothjax.adapters import features, linear, provenance
 from smoothjax.models import MLP
 from smoothjax.models.base import Provenance
 
@@ -108,6 +108,10 @@ class Classifier(abc.ABC):
         run = functools.partial(self.run, train=train)
         (logits, state), inputs = features.with_dense_inputs(run, variables, x, key)
         return Pass(logits, inputs, state)
+
+    def apply_linear(self, variables: Variables, x: Inputs) -> Logits:
+        """The logits of the linearised network: no activations, and average-pooling."""
+        return linear.linearized(functools.partial(self.apply, variables), x)
 
     def replace(self, variables: Variables) -> Self:
         """This classifier with other variables."""

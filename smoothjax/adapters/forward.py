@@ -97,7 +97,8 @@ def trace(classifier: Classifier, shape: tuple[int, ...], dtype: Any = jnp.float
         else:
             identity, traced = object(), _trace(function, shapes)
     convolutional = jaxprs.contains(traced.jaxpr.jaxpr, "conv_general_dilated")
-    facts = _count_classes(traced.out_info), Workload(math.prod(shape), convolutional)
+    kernel = max((weight.size for weight in classifier.weights if weight.ndim > 3), default=0)
+    facts = _count_classes(traced.out_info), Workload(math.prod(shape), convolutional, kernel)
     # Under a transformation it may close over tracers, and the caller's jit does the caching.
     if classifier.architecture or _trees.inside_jit() or _trees.is_traced(arrays):
         return Forward(identity, function, *facts)

@@ -15,7 +15,7 @@ from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables
 from smoothjax.adapters.classifier import Classifier, OnDense, Pass
 from smoothjax.adapters.function import keywords
 from smoothjax.models import MLP, registry
-from smoothjax.models.base import Provenance
+from smoothjax.models.base import Network, Provenance
 
 
 def _mode(model: nn.Module, train: bool) -> dict[str, Any]:
@@ -75,6 +75,13 @@ class LinenClassifier(Classifier):
 
     def apply(self, variables: Variables, x: Inputs) -> Logits:
         return self.model.apply(variables, x, **_mode(self.model, False))
+
+    def apply_linear(self, variables: Variables, x: Inputs) -> Logits:
+        if not keywords(type(self.model).__call__, linear=True):
+            return super().apply_linear(variables, x)
+        narrow = isinstance(self.model, Network) and getattr(self.model, "dtype", None) is not None
+        model = self.model.clone(dtype=None) if narrow else self.model
+        return model.apply(variables, x, linear=True, **_mode(model, False))
 
     def training_pass(
         self, variables: Variables, x: Inputs, key: Key, train: bool, on_dense: OnDense | None

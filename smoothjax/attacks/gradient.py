@@ -62,6 +62,7 @@ def pgd(
     start: jax.Array | None = None,
     clip: tuple[float, float] | None = None,
     unroll: bool = False,
+    adjust: Callable[[jax.Array], jax.Array] = lambda inputs: inputs,
 ) -> jax.Array:
     """Projected gradient ascent (Madry et al., 2018): inputs within `epsilon` of `x`.
 
@@ -73,6 +74,7 @@ def pgd(
         start: An initial offset, such as `random_start`.
         clip: Keep inputs within this range, which must hold `x`.
         unroll: Compile the steps one after another, which convolutions need to be fast on a CPU.
+        adjust: Is applied to the inputs after each step and its projection.
     """
     _checks.one_of("norm", norm, NORMS)
     steps = _checks.whole("steps", steps)
@@ -90,7 +92,7 @@ def pgd(
 
     def ascend(index: jax.Array, point: jax.Array) -> jax.Array:
         gradient = jax.grad(lambda inputs: loss(inputs, index).sum())(point)
-        return confine(point - x + stride * _steepest(gradient, norm))
+        return adjust(confine(point - x + stride * _steepest(gradient, norm)))
 
     first = x if start is None else confine(start)
     return jax.lax.stop_gradient(jax.lax.fori_loop(0, steps, ascend, first, unroll=unroll))

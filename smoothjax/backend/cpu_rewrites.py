@@ -91,6 +91,22 @@ def _convolve(equation: core.JaxprEqn, x: Any, kernel: Any, forms: Sequence[Form
     return None
 
 
+def channels_last(equation: core.JaxprEqn, x: Any, kernel: Any) -> jax.Array | None:
+    """A convolution of channels-first images, such as PyTorch's, done with channels last.
+
+    oneDNN would turn the images and turn them back. XLA fuses that into the passes in between.
+    """
+    images, weights, output = equation.params["dimension_numbers"]
+    if x.ndim != 4 or images[1] == 3:
+        return None
+    x = jnp.transpose(x, (images[0], *images[2:], images[1]))
+    kernel = jnp.transpose(kernel, (*weights[2:], weights[1], weights[0]))
+    layout = jax.lax.conv_dimension_numbers(x.shape, kernel.shape, _NHWC)
+    turned = equation.replace(params=equation.params | {"dimension_numbers": layout})
+    (y,) = jaxprs.bind(turned, [x, kernel])
+    return y.transpose(np.argsort((output[0], *output[2:], output[1])))
+
+
 def sum_over_pixels(x: jax.Array, axes: Sequence[int]) -> jax.Array | None:
     """One sum a channel, as batch norm and biases need, from a product with ones.
 
@@ -159,6 +175,7 @@ def rewriter(forms: Sequence[Form], final: bool) -> jaxprs.Rewriter:
                 return jaxprs.evaluate(equation.params["jaxpr"], operands, for_jaxpr)
             if name == _CONVOLUTION:
                 result = _convolve(equation, operands[0], operands[1], forms)
+                result = channels_last(equation, *operands) if result is None else result
             elif name in _POOLS:
                 result = pool_by_slices(equation, jnp.asarray(operands[0]))
             elif name == "reduce_sum" and final:

@@ -18,10 +18,15 @@ Function = Callable[..., Any]
 
 
 class Workload(NamedTuple):
-    """What a policy knows about a model."""
+    """What a policy knows about a model.
+
+    Attributes:
+        largest_kernel: How many weights its largest convolution has.
+    """
 
     input_size: int
     convolutional: bool
+    largest_kernel: int = 0
 
 
 class Layout(NamedTuple):
@@ -109,7 +114,8 @@ class CpuPolicy(Policy):
         return devices.count() if devices.count() > 1 else min(devices.cpu_cores(), threads)
 
     def rows(self, work: Workload) -> int:
-        return max(16, min(1024, (2**18 if work.convolutional else 2**19) // work.input_size))
+        room = 2**18 * _reuse(work) if work.convolutional else 2**19
+        return max(16, min(1024, room // work.input_size))
 
     def draws(self, work: Workload, noisy_weights: int, shared: bool = True) -> int:
         if work.convolutional and noisy_weights:
@@ -119,7 +125,8 @@ class CpuPolicy(Policy):
         return max(1, 2**21 // max(1, noisy_weights))
 
     def tile(self, work: Workload) -> int | None:
-        return self.training_piece(work)
+        piece = self.training_piece(work)
+        return piece and min(piece * _reuse(work), self.rows(work))
 
     def dense_layout(self, work: Workload, width: int, wanted: Layout, rows: int | None) -> Layout:
         # One input at a time, and as many draws as keep its activations in the core's cache.
@@ -166,6 +173,11 @@ class CpuPolicy(Policy):
 
     def _options(self, work: Workload) -> dict[str, Any]:
         return compiling.ONEDNN if work.convolutional and compiling.has_onednn() else {}
+
+
+def _reuse(work: Workload) -> int:
+    """Each call of a convolution rearranges its kernel, so a large one should meet more images."""
+    return 2 if work.largest_kernel > 2**18 else 1
 
 
 @functools.lru_cache(maxsize=8)  # JAX keeps a program only as long as its function lives.

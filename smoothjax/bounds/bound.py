@@ -7,7 +7,7 @@ class Bound(NamedTuple):
     """An upper bound on the chance that G is wrong somewhere within `radius` of a new input.
 
     Attributes:
-        method: "held-out", "pac-bayes", "paper" or "paper-corrected".
+        method: "held-out", "pac-bayes", "prior-held-out", "paper" or "paper-corrected".
         value: The bound, not cut off at 1.
         failure_probability: All of the method's failure probabilities, added up.
         terms: The quantities that it was computed from.

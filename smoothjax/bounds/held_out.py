@@ -16,7 +16,7 @@ from smoothjax._types import (
 )
 from smoothjax.bounds.bound import Bound
 from smoothjax.certification.smoothed import Smoothed
-from smoothjax.data.splits import as_split
+from smoothjax.data.splits import Split, as_split
 from smoothjax.results import confidence
 from smoothjax.sampling import inputs
 from smoothjax.sampling.voter import Sampling
@@ -46,13 +46,21 @@ def held_out_bound(
     split, radii = as_split(data), _checks.radii(radii)
     delta, alpha = _checks.probability("delta", delta), _checks.probability("alpha", alpha)
     sampling = {name: options.pop(name) for name in Sampling._fields if name in options}
-    g, m = Smoothed(model, params, sigma, weight_sigma, **sampling), len(split)
+    g = Smoothed(model, params, sigma, weight_sigma, **sampling)
     if g.was_trained_on(split):
         raise ValueError(
             "The model was trained on this data, so it is not held out and no bound would hold. "
             "Give data that training never saw."
         )
-    reached: list[float] = []
+    reached = certified_radii(key, g, split, n, alpha, progress, **options)
+    return from_radii(reached, radii, delta, alpha, n)
+
+
+def certified_radii(
+    key: Key, g: Smoothed, split: Split, n: int, alpha: float, progress: bool, **options: Any
+) -> np.ndarray:
+    """Radii that all hold except with probability `alpha`; -1 where G is wrong or abstains."""
+    m, reached = len(split), list[float]()
     with progress_bar("held-out bound", m, progress) as advance:
         for x in split.blocks(np.arange(m)):
             result = g.certify(key, x, n=n, alpha=alpha / m, **options)
@@ -60,7 +68,7 @@ def held_out_bound(
             inputs.as_labels(labels, len(x), result.counts.shape[1])
             reached += np.where(result.prediction == labels, result.radius, -1).tolist()
             advance(len(x))
-    return from_radii(np.array(reached), radii, delta, alpha, n)
+    return np.array(reached)
 
 
 def from_radii(

@@ -34,8 +34,14 @@ from smoothjax.sampling.voter import warn_of_lost_votes
 from smoothjax.sampling.weight_noise import resolve_scales
 
 # Fixed in advance, and paid for in both failure probabilities. No radius has t above 1/2.
-GRID = tuple(
-    (k, j) for k in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64) for j in range(1, (k + 1) // 2 + 1)
+# Past k = 64, each j is about 9% above the last.
+GRID = (
+    *((k, j) for k in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64) for j in range(1, (k + 3) // 2)),
+    *(
+        (k, j)
+        for k in (96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
+        for j in sorted({math.ceil(k * 2 ** (-step / 8)) for step in range(8, 105)})
+    ),
 )
 _GROUP = 256  # inputs that share their draws
 _UP = 1 + 1e-10
@@ -184,10 +190,19 @@ def _tails(wrong: np.ndarray, n: int, k: np.ndarray, j: np.ndarray) -> np.ndarra
 
     This hypergeometric tail is unbiased for the binomial one, which a plug-in rate is not.
     """
-    tails = {}
-    mass = np.ones((1, len(wrong)))  # over how many of the votes chosen so far are wrong
-    for drawn in range(int(k.max())):
-        hit = np.clip((wrong[None] - np.arange(drawn + 1)[:, None]) / (n - drawn), 0, 1)
-        mass = np.pad(mass * (1 - hit), ((0, 1), (0, 0))) + np.pad(mass * hit, ((1, 0), (0, 0)))
-        tails[drawn + 1] = np.cumsum(mass[::-1], 0)[::-1]
-    return np.stack([tails[size][least] for size, least in zip(k, j, strict=True)])
+    steps = np.arange(int(k.max()))[:, None]
+
+    def falling(top: Any) -> np.ndarray:
+        """ln(top (top - 1) ...) with 0, 1, ... factors, as (factors, counts)."""
+        with np.errstate(divide="ignore"):
+            return np.pad(np.log(np.maximum(top - steps, 0)).cumsum(0), ((1, 0), (0, 0)))
+
+    tails = np.zeros((len(k), len(wrong)))
+    for first in range(0, len(wrong), 256):  # A few counts at a time, to bound the memory.
+        part = slice(first, first + 256)
+        bad, good, either = falling(wrong[part]), falling(n - wrong[part]), falling(n)
+        for size in np.unique(k):
+            ways = falling(size)[: size + 1] - special.gammaln(np.arange(size + 1) + 1)[:, None]
+            mass = np.exp(ways + bad[: size + 1] + good[size::-1] - either[size])
+            tails[k == size, part] = np.cumsum(mass[::-1], 0)[::-1][j[k == size]]
+    return tails * (1 + 1e-8)  # The sums of logarithms are good to about 1e-10.

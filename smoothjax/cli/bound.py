@@ -39,7 +39,8 @@ def bound(
 ) -> None:
     """Bound the robust error on new inputs, and print each bound with its terms.
 
-    pac-bayes needs no test set, and a model from `train --prior`. held-out uses the test split.
+    pac-bayes needs no test set, and a model from `train --prior`. A learnt prior's own held-out
+    bound on the same examples comes with it, and shares --delta. held-out uses the test split.
     paper evaluates Theorem 3.2, which is usually vacuous. The example's recipe was chosen from
     32 with the help of MNIST's training images, which --tried pays for.
 
@@ -78,12 +79,16 @@ def bound(
             "the paper's bound sets its own", sigma=sigma, weight_sigma=weight_sigma, **unused
         )
     common: dict[str, Any] = {"n": n, "progress": options.show_progress()}
-    found = []
+    found, of_prior = [], list[Any]()
     if "pac-bayes" in methods:
         posterior = load_posterior(model, opened.data(reading, "train"), *opened.own)
-        found += posterior.bound(
-            key, wanted, delta=0.8 * delta, delta_votes=0.2 * delta, tried=tried, **common
-        )
+        if opened.info["pac_bayes"]["prior"] == "learnt":
+            own, of_prior = posterior.both_bounds(key, wanted, delta=delta, tried=tried, **common)
+            found += own
+        else:
+            found += posterior.bound(
+                key, wanted, delta=0.8 * delta, delta_votes=0.2 * delta, tried=tried, **common
+            )
     if "held-out" in methods:
         sigma = opened.info.get("sigma") if sigma is None else sigma
         if not sigma:
@@ -122,11 +127,14 @@ def bound(
             for corrected in (False, True)
         ]
 
+    found += of_prior
     if as_json:
         print(json.dumps([_finite(b._asdict() | {"vacuous": b.vacuous}) for b in found], indent=1))
         return
     rows: list[list[object]] = [["method", "radius", "robust error at most", "fails with", ""]]
-    notes = []
+    notes = [
+        "prior-held-out is about the prior, on the examples of pac-bayes. The two hold together."
+    ] * bool(of_prior)
     for b in found:
         mark = "vacuous" if b.vacuous else "outside its assumptions" if b.caveats else ""
         rows.append(

@@ -16,7 +16,8 @@ def train(
         str,
         Argument(
             metavar="ARCH",
-            help="mlp, lenet, cifar_resnet<depth>, resnet50, preact_resnet18, or module:factory.",
+            help="mlp, lenet, convnet, cifar_resnet<depth>, resnet50, preact_resnet18, or "
+            "module:factory.",
         ),
     ],
     outdir: Annotated[Path, Argument(metavar="OUTDIR", help="The folder for the model.")],
@@ -47,7 +48,10 @@ def train(
     ] = None,
     augment: Annotated[str | None, Option(help="none, shift or crop_flip.")] = None,
     objective: Annotated[
-        str | None, Option(help="gaussian, consistency, smoothadv, adversarial or trades.")
+        str | None,
+        Option(
+            help="gaussian, consistency, smoothadv, macer, smoothmix, catrs, adversarial or trades."
+        ),
     ] = None,
     option: Annotated[
         list[str] | None,

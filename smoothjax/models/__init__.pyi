@@ -1,3 +1,4 @@
+from .convnet import ConvNet as ConvNet
 from .imported import import_weights as import_weights
 from .lenet import LeNet as LeNet
 from .mlp import MLP as MLP
@@ -6,4 +7,13 @@ from .resnet import CifarResNet as CifarResNet
 from .resnet import PreActResNet18 as PreActResNet18
 from .resnet import ResNet50 as ResNet50
 
-__all__ = ["MLP", "CifarResNet", "LeNet", "PreActResNet18", "ResNet50", "build", "import_weights"]
+__all__ = [
+    "MLP",
+    "CifarResNet",
+    "ConvNet",
+    "LeNet",
+    "PreActResNet18",
+    "ResNet50",
+    "build",
+    "import_weights",
+]

@@ -1,6 +1,7 @@
 """Compiled steps on a split's batches, in an order that depends only on the key and the step."""
 
 import functools
+import operator
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -39,7 +40,11 @@ class Feeder:
         looped &= self.stepper.pieces == devices.count()
         if looped and isinstance(split, ArraySplit) and split.x.nbytes <= self.policy.memory // 4:
             return self._resident(
-                devices.replicate((split.x, split.labels)), state, total, key, seed
+                devices.replicate((split.x, split.labels, self.stepper.start.targets)),
+                state,
+                total,
+                key,
+                seed,
             )
         return self._streamed(state, total, key, seed)
 
@@ -73,7 +78,7 @@ class Feeder:
         stepper = self.stepper
 
         def run(own: Any, common: Any) -> State:
-            (order, positions), (state, key, (x, y), steps) = own, common
+            (order, positions), (state, key, data, steps) = own, common
 
             def one(_: jax.Array, state: State) -> State:
                 rows = order[state.step % stepper.steps_per_epoch]
@@ -85,7 +90,8 @@ class Feeder:
                     )
                     for penalty in stepper.penalties
                 ]
-                return stepper.update(state, key, extras, Piece(x[rows], y[rows], positions))
+                x, y, targets = jax.tree.map(lambda column: column[rows], data)
+                return stepper.update(state, key, extras, Piece(x, y, positions, targets))
 
             return jax.lax.fori_loop(0, steps, one, state)
 
@@ -107,7 +113,8 @@ class Feeder:
             epoch, rows = request
             x = self.split.inputs(rows.ravel(), (*seed, epoch))
             x = x.reshape(*rows.shape, *x.shape[1:])
-            return Piece(x, self.split.labels[rows], self.positions)
+            targets = jax.tree.map(lambda rates: rates[rows], stepper.start.targets)
+            return Piece(x, self.split.labels[rows], self.positions, targets)
 
         zeros = devices.replicate(jax.tree.map(np.zeros_like, state.variables["params"]))
         for step, batch in enumerate(prefetch(load, requests()), start):
@@ -148,7 +155,7 @@ class Feeder:
 
     def _in_pieces(self, batch: Piece, state: State, key: Key, extras: list[Params]) -> State:
         """A step on one device: a gradient call for each piece, one a core, then the update."""
-        pieces = [Piece(*rows) for rows in zip(*batch, strict=True)]
+        pieces = [jax.tree.map(operator.itemgetter(i), batch) for i in range(len(batch.y))]
         gradient = self._compiled("gradient", self._flat_gradient, state, key, pieces[0])
         results = devices.on_cores(
             lambda piece: jax.block_until_ready(gradient(state, key, piece)), pieces

@@ -1,7 +1,6 @@
 """The training loop: batches, checkpoints, resuming, and noticing failure."""
 
 import contextlib
-import functools
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +26,7 @@ from smoothjax.checkpoints.folders import save_model
 from smoothjax.data import overlap
 from smoothjax.data.splits import as_split
 from smoothjax.sampling import inputs
-from smoothjax.training import resume
+from smoothjax.training import resume, teacher
 from smoothjax.training.feeding import Feeder
 from smoothjax.training.objectives import Objective
 from smoothjax.training.penalties import Penalty
@@ -113,8 +112,14 @@ def train(
             "weight noise and attacks never reach their full size."
         )
     custom = Custom(objective, optimizer, penalties, weight_sigma)
-    init_key, step_key, order_key = (jax.random.fold_in(key, tag) for tag in range(3))
-    settings = functools.partial(resume.describe_run, key, model, params, split, recipe, custom)
+    init_key, step_key, order_key, teacher_key = (jax.random.fold_in(key, i) for i in range(4))
+    recipe, revision = resume.as_begun(None if out is None else Path(out), recipe, overwrite)
+
+    def settings() -> dict[str, Any]:
+        return resume.describe_run(key, model, params, split, recipe, custom) | {
+            "revision": revision
+        }
+
     devices.require_same(
         lambda: settings() | {"the saving of progress": (out is None, checkpoint_seconds)}
     )
@@ -127,8 +132,20 @@ def train(
             if finished := finished or run.finished(model, params):
                 return Trained(*finished)
 
-        start = Start.of(init_key, model, params, split)
-        stepper, classifier = Stepper.of(start, recipe, custom), start.classifier
+        start = Start.of(init_key, model, params, split)._replace(revision=revision)
+        # A model has also seen whatever its starting weights and its teacher had.
+        classifier = start.classifier
+        seen = classifier.provenance.training_data if classifier.provenance else frozenset()
+        if wanted := getattr(objective or recipe.make_objective(), "learns_from", None):
+            folder = run and run.folder / "teacher"
+
+            def teach(key: Key, plain: Recipe) -> Params:
+                options = {"out": folder, "overwrite": overwrite, "progress": progress}
+                return train(key, model, split, plain, params=params, info=info, **options).params  # type: ignore[arg-type]
+
+            lesson = teacher.consult(teacher_key, wanted, start, recipe, teach, folder, progress)
+            start, seen = start._replace(targets=lesson.rates), seen | lesson.training_data
+        stepper = Stepper.of(start, recipe, custom)
         state = stepper.initial(classifier.variables)
         state, history = run.resume(state) if run else (state, [])
         received = stack.enter_context(_signals.deferred(run is not None))
@@ -155,8 +172,6 @@ def train(
         variables = jax.tree.map(_on_one_device, state.variables)
         _check_result(start, variables, history[-1]["accuracy"], total)
         if run:
-            # A fine-tuned model has also seen whatever its starting weights had.
-            seen = classifier.provenance.training_data if classifier.provenance else ()
             record: dict[str, Any] = {"training": run.settings, "history": history}
             record["training_data"] = sorted({*overlap.marks(split), *seen})
             save_model(
@@ -179,7 +194,7 @@ def _on_one_device(leaf: jax.Array) -> jax.Array:
 
 
 def _check_result(start: Start, variables: Variables, accuracy: float, steps: int) -> None:
-    classifier, split, _ = start
+    classifier, split = start.classifier, start.split
     if not all(np.isfinite(_trees.plain(leaf)).all() for leaf in jax.tree.leaves(variables)):
         raise DivergedError(f"Training diverged: the weights are not finite. {_ADVICE}")
     if accuracy > np.bincount(split.labels).max() / len(split) + 0.02:

@@ -18,10 +18,10 @@ from smoothjax._types import (
 from smoothjax.adapters.classifier import Pass
 from smoothjax.backend import policy
 from smoothjax.sampling.weight_noise import WeightNoise, safe_sqrt
-from smoothjax.training.start import Start
+from smoothjax.training.start import REVISION, Start
 
 # Training derives every key with fold_in. These tags keep the uses of an example's key apart.
-_DROPOUT, _INPUT_NOISE, ATTACK_START, _UNIT_NOISE, _COPIES = 100, 101, 102, 200, 1000
+_DROPOUT, _INPUT_NOISE, ATTACK_START, MIXING, _UNIT_NOISE, _COPIES = 100, 101, 102, 103, 200, 1000
 
 
 def fork(keys: Keys, tag: Any) -> jax.Array:
@@ -57,6 +57,7 @@ class Net:
         key: The key for what the whole step shares: one weight draw.
         ramp: Rises from 0 to 1 during the recipe's warm-up.
         start: What the loop knows about the model.
+        targets: A teacher's vote rates for the batch, if the objective has `learns_from`.
     """
 
     model: Model
@@ -66,6 +67,17 @@ class Net:
     key: Key
     ramp: jax.Array
     start: Start | None = None
+    targets: jax.Array | None = None
+
+    @property
+    def input_range(self) -> tuple[float, float] | None:
+        """The range of valid inputs, if the data has one."""
+        return self.start.split.input_range if self.start else None
+
+    @property
+    def revision(self) -> int:
+        """The `Start.revision` of this run."""
+        return self.start.revision if self.start else REVISION
 
     @property
     def loops_are_fast(self) -> bool:

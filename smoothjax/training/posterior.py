@@ -25,8 +25,9 @@ from smoothjax._types import (
 from smoothjax.attacks.losses import cross_entropy, log_mean_softmax
 from smoothjax.backend import devices
 from smoothjax.backend.compiling import standard_promotion
-from smoothjax.bounds import pac_bayes
+from smoothjax.bounds import held_out, pac_bayes
 from smoothjax.bounds.bound import Bound
+from smoothjax.certification.smoothed import Smoothed
 from smoothjax.checkpoints import folders, store
 from smoothjax.data.normalization import fit_normalization
 from smoothjax.data.splits import Split, as_split
@@ -37,7 +38,7 @@ from smoothjax.training.loop import train
 from smoothjax.training.network import Net, copies
 from smoothjax.training.objectives.base import Outcome
 from smoothjax.training.recipes import Recipe
-from smoothjax.training.resume import starting_weights
+from smoothjax.training.resume import as_begun, starting_weights
 from smoothjax.training.start import Start
 
 PRIORS = ("learnt", "random")
@@ -73,6 +74,38 @@ class Posterior:
             sigma=self.sigma,
             weight_sigma=self.weight_sigma,
             **options,
+        )
+
+    def both_bounds(
+        self,
+        key: jax.Array,
+        radii: Sequence[float],
+        *,
+        n: int = 10_000,
+        delta: float = 0.05,
+        tried: int = 1,
+        progress: bool = False,
+    ) -> tuple[list[Bound], list[Bound]]:
+        """`bound`, and the plain held-out bound of the prior on the same examples.
+
+        They share `delta`, so all hold together, and the better classifier may be taken afterwards.
+        """
+        half = _checks.probability("delta", delta) / 2
+        own = self.bound(
+            key,
+            radii,
+            n=n,
+            delta=0.8 * half,
+            delta_votes=0.2 * half,
+            tried=tried,
+            progress=progress,
+        )
+        g, each = Smoothed(self.model, self.prior, self.sigma, self.weight_sigma), half / tried
+        reached = held_out.certified_radii(key, g, self.unseen, n, 0.2 * each, progress)
+        plain = held_out.from_radii(reached, _checks.radii(radii), 0.8 * each, 0.2 * each, n)
+        return (
+            [bound._replace(failure_probability=delta) for bound in own],
+            [bound._replace(method="prior-held-out", failure_probability=delta) for bound in plain],
         )
 
     def at_prior(self) -> "Posterior":
@@ -116,11 +149,22 @@ def train_posterior(
     """
     key, split = inputs.as_key(key), as_split(data)
     learnt = _checks.one_of("prior", prior, PRIORS) == "learnt"
+    if out is not None:
+        recipe, _ = as_begun(Path(out) / "prior" if learnt else Path(out), recipe, overwrite)
     radius = _checks.non_negative("radius", recipe.sigma if radius is None else radius)
     if not recipe.weight_sigma or not recipe.sigma:
         raise ValueError(
             "A PAC-Bayes posterior needs both noises: give the recipe a sigma, and a weight_sigma "
             'such as "10%".'
+        )
+    if (
+        learnt
+        and (teacher := getattr(recipe.make_objective(), "learns_from", None))
+        and teacher.source
+    ):
+        raise ValueError(
+            f"The teacher {teacher.source} may have seen the examples that the bound needs to be "
+            "new to the prior. Leave that option out, and a teacher is trained without them."
         )
     split_key, prior_key, pilot_key, posterior_key = (jax.random.fold_in(key, i) for i in range(4))
     seen = round(_checks.probability("prior_fraction", prior_fraction) * len(split)) * learnt

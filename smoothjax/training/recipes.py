@@ -1,6 +1,8 @@
 """Training settings, and the named ones."""
 
 import dataclasses
+import itertools
+import os
 from typing import Any
 
 import optax
@@ -13,6 +15,7 @@ from smoothjax.training.objectives.s2o import S2O
 from smoothjax.training.penalties import PENALTIES, Penalty
 
 DEEP_PENALTY_INTERVAL = 8
+_OPTIONS = "objective_options"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Recipe:
         schedule: "step" multiplies the rate by `gamma` every `lr_step_size` epochs. "cosine"
             rises for 5% of training and then decays to 0. "late" multiplies it by `gamma` at a
             half and at three quarters of training.
-        objective: "gaussian", "consistency", "smoothadv", "adversarial" or "trades".
+        objective: "gaussian", "consistency", "smoothadv", "macer", "smoothmix", "catrs",
+            "adversarial" or "trades".
         objective_options: Fields of that objective's class.
         penalty: "correlation" (the mean of |R|), "correlation_sum" (Eq. 12 to the letter),
             "cosine" or "spectral".
@@ -80,6 +84,12 @@ class Recipe:
             _checks.whole("penalty_every", self.penalty_every)
         if self.piece_size is not None:
             _checks.whole("piece_size", self.piece_size)
+        paths = {
+            k: os.fspath(v) for k, v in self.objective_options.items() if isinstance(v, os.PathLike)
+        }
+        object.__setattr__(
+            self, _OPTIONS, dict(self.objective_options) | paths
+        )  # It is saved as JSON.
         self.make_objective()
 
     def replace(self, **changes: Any) -> "Recipe":
@@ -140,6 +150,11 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     It was chosen at sigma 0.5, for `mlp` on MNIST and `lenet` on both MNISTs. Elsewhere it is a
     starting point: for ResNets, the paper's schedule with the Consistency objective.
     """
+    return _first_best(dataset, arch, sigma)
+
+
+def _first_best(dataset: str, arch: str, sigma: float) -> Recipe:
+    """`best_recipe` of release 0.1."""
     if arch not in ("mlp", "lenet"):
         return paper_recipe(dataset, sigma).replace(weight_sigma="5%", objective="consistency")
     recipe = Recipe(
@@ -158,6 +173,20 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     if (dataset, arch) == ("fashion_mnist", "lenet"):
         return recipe.replace(epochs=30, objective_options={"lam": 15.0})
     return recipe
+
+
+def as_first_best(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The stored fields that differ, if all do as release 0.1's best recipe does from today's."""
+    changed = {name: stored[name] for name in given if stored[name] != given[name]}
+    datasets, archs = ("mnist", "fashion_mnist", "cifar10", ""), ("mlp", "lenet", "cifar_resnet20")
+    for case in itertools.product(datasets, archs, [given["sigma"]]):
+        old, new = (dataclasses.asdict(make(*case)) for make in (_first_best, best_recipe))
+        # Options are added to the recipe's own, one at a time.
+        kept = {k: v for k, v in given[_OPTIONS].items() if new[_OPTIONS].get(k) != v}
+        old[_OPTIONS], new[_OPTIONS] = old[_OPTIONS] | kept, new[_OPTIONS] | kept
+        if all((stored[name], given[name]) == (old.get(name), new.get(name)) for name in changed):
+            return changed
+    return {}
 
 
 def s2o_recipe() -> Recipe:

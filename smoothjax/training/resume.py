@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 
-from smoothjax import _files, _schemas, _trees, adapters
+from smoothjax import _checks, _files, _schemas, _trees, adapters
 from smoothjax._types import Key, Model, Params
 from smoothjax.backend import devices
 from smoothjax.checkpoints import folders, store
 from smoothjax.data import Split, overlap
 from smoothjax.models import registry
-from smoothjax.training.recipes import Recipe
+from smoothjax.training.recipes import Recipe, as_first_best
+from smoothjax.training.start import REVISION
 from smoothjax.training.step import Custom, State
 
 History = list[dict[str, float]]
@@ -23,6 +24,21 @@ def starting_weights(model: Model, params: Params) -> str | None:
     """A digest of the weights that training is given, or None if it makes its own."""
     weights = adapters.weights_of(model if params is None else params)
     return None if weights is model else _trees.digest(weights)
+
+
+def as_begun(folder: Path | None, recipe: Recipe, overwrite: bool) -> tuple[Recipe, int]:
+    """The recipe and revision to go on with. An earlier release's run ends as it would have."""
+    names = () if overwrite else (folders.RESUME_MANIFEST, folders.MANIFEST)
+    manifest = folder and next(filter(Path.exists, (folder / name for name in names)), None)
+    content = store.read_manifest(manifest, _schemas.Versioned) if manifest else {}
+    if not manifest or not (stored := content.get("training")):
+        return recipe, REVISION
+    _files.validate(content, _schemas.TrainedHere, manifest)
+    revision, given = min(stored.get("revision", 1), REVISION), dataclasses.asdict(recipe)
+    if revision == 1 and (older := as_first_best(given | stored["recipe"], given)):
+        _checks.warn(f"{folder} was begun with an earlier best recipe, and keeps to it.")
+        recipe = dataclasses.replace(recipe, **older)
+    return recipe, revision
 
 
 def describe_run(
@@ -64,6 +80,7 @@ class Run:
             _files.validate(content, _schemas.TrainedHere, manifest)
             # A run from before a recipe field existed had that field's default.
             stored["recipe"] = dataclasses.asdict(Recipe(sigma=0)) | stored["recipe"]
+            stored.setdefault("revision", 1)
             changed = _files.differences(stored, self.settings)
         if changed:
             raise ValueError(

@@ -14,13 +14,23 @@ from smoothjax.backend.policy import Workload
 from smoothjax.data import Split
 from smoothjax.sampling import inputs
 
+# Of the training methods. In 1, SmoothAdv had no clamp, and S²O's fast form one rule for all cases.
+REVISION = 2
+
 
 class Start(NamedTuple):
-    """The classifier with its first weights, and the data that it fits."""
+    """The classifier with its first weights, and the data that it fits.
+
+    Attributes:
+        revision: That of the release that began the run, so that it ends by the same method.
+        targets: A teacher's vote rates for each example, if the objective needs them.
+    """
 
     classifier: Classifier
     split: Split
     workload: Workload
+    revision: int = REVISION
+    targets: np.ndarray | None = None
 
     @classmethod
     def of(cls, key: Key, model: Model, params: Params, split: Split) -> "Start":

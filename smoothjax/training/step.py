@@ -12,6 +12,7 @@ import optax
 
 from smoothjax import _trees
 from smoothjax._types import Inputs, Key, Labels, Params, Variables, WeightSigma
+from smoothjax.adapters.function import keywords
 from smoothjax.backend import devices, policy
 from smoothjax.data.splits import as_float
 from smoothjax.sampling.weight_noise import relative_sigma, resolve_scales
@@ -40,6 +41,7 @@ class Piece(NamedTuple):
     x: Inputs
     y: Labels
     positions: Any  # in the whole batch
+    targets: Any = None
 
 
 class Custom(NamedTuple):
@@ -108,7 +110,7 @@ class Stepper:
 
     def gradient(self, state: State, key: Key, piece: Piece) -> tuple[Any, Any]:
         """One piece's share of (gradient, [loss, accuracy]), and the variables that it updates."""
-        key, (x, y, positions) = jax.random.fold_in(key, state.step), piece
+        key, (x, y, positions, targets) = jax.random.fold_in(key, state.step), piece
         example_key, augment_key, weight_key = (jax.random.fold_in(key, tag) for tag in range(3))
         each = jax.vmap(jax.random.fold_in, (None, 0))
         x = augment(self.recipe.augment, each(augment_key, positions), as_float(x))
@@ -117,7 +119,7 @@ class Stepper:
 
         def loss(params: Params) -> tuple[jax.Array, tuple[jax.Array, Any]]:
             net = self.net(state.variables | {"params": params}, weight_key, state.step)
-            losses, passes = self.objective(net, keys, x, y)
+            losses, passes = self.objective(dataclasses.replace(net, targets=targets), keys, x, y)
             chex.assert_shape(losses, y.shape, custom_message="An objective gives one loss a row.")
             right = passes[0].logits[: len(y)].argmax(-1) == y
             return (losses * share).sum(), ((right * share).sum(), passes[0].state)
@@ -149,11 +151,14 @@ class Stepper:
     def penalty_gradient(self, penalty: Penalty, state: State, key: Key) -> Params:
         """The gradient of one weighted penalty."""
         key = jax.random.fold_in(jax.random.fold_in(key, state.step), _PENALTY_TAG)
-        model, shape = self.start.classifier.model, self.start.split.input_shape
+        classifier, shape = self.start.classifier, self.start.split.input_shape
+        options = keywords(penalty.function, classifier=classifier)
 
         def value(params: Params) -> jax.Array:
             variables = state.variables | {"params": params}
-            return penalty.weight * penalty.function(model, variables, shape, key)
+            return penalty.weight * penalty.function(
+                classifier.model, variables, shape, key, **options
+            )
 
         return jax.grad(value)(state.variables["params"])
 

@@ -5,13 +5,15 @@ import types
 import jax
 import numpy as np
 import pytest
-from support import KEY, ROOT, assert_rates_match, linear, ok
+from support import KEY, assert_rates_match, linear, ok
 
 import smoothjax as sj
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 pytestmark = [pytest.mark.quick_compile, pytest.mark.slow]
+
+torch_models = pytest.importorskip("torch_models")
 
 SHAPE = 9, 8, 4  # HWC
 
@@ -229,6 +231,7 @@ BODIES = {
             lambda x, f, project: f(x).add(project(x)).relu_(), unit(8, 6, 2), nn.Conv2d(8, 6, 1, 2)
         ),
     ],
+    "WideResNet": lambda: [torch_models.WideBlock(4, 6, 2), torch_models.WideBlock(6, 6, 1)],
     "DenseNet and VGG": lambda: [
         Apply(lambda x, f: torch.cat([x, f(x)], 1), unit(4, 2)),
         nn.MaxPool2d(2),
@@ -324,12 +327,6 @@ def test_what_cannot_be_converted_is_named(layer, message):
         sj.certify(KEY, nn.Sequential(nn.Linear(4, 4), layer), None, np.ones((1, 4)), 0.25, 0)
 
 
-def test_the_manuals_example():
-    page, names = (ROOT / "docs/own-models.md").read_text("utf-8"), {}
-    exec(page.split("```py\n")[1].split("```")[0], names)
-    assert names["cert"].counts.sum(1).tolist() == [1000] * 4
-
-
 def test_channels_first_is_named():
     module = nn.Sequential(nn.Flatten(), nn.Linear(192, 2))
     for model, params in ((module, None), sj.from_torch(module, (8, 8, 3))):
@@ -360,3 +357,32 @@ def test_a_factory_of_a_module_trains_and_certifies(tmp_path, monkeypatch):
     )
     ok("certify", "digits", "m", 0.25, "log", "--arch", "in_torch:make", "--N", 100)
     assert sj.results.read_log("log")["correct"].mean() > 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.quick_compile(False)
+@pytest.mark.parametrize(
+    ("name", "mean", "std"),
+    [
+        ("microsoft/resnet-50", [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        ("google/vit-base-patch16-224", [0.5], [0.5]),
+    ],
+)
+def test_real_weights_convert_and_certify(name, mean, std, real_data):
+    transformers, folder = pytest.importorskip("transformers"), real_data("imagenet_sample")
+    try:
+        network = transformers.AutoModelForImageClassification.from_pretrained(name)
+    except OSError as error:
+        pytest.skip(str(error))
+    mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (mean, std))
+    module = Apply(lambda x, f: f((x - mean) / std), network).eval()
+    split = sj.data.load_dataset(folder, "test", sj.data.Expected(num_classes=1000, image_size=224))
+    x, labels = split.inputs(slice(4)), split.labels[:4]
+    model, params = sj.from_torch(module, (224, 224, 3))
+    with torch.no_grad():
+        expected = module(torch.tensor(x).permute(0, 3, 1, 2)).logits.numpy()
+    np.testing.assert_allclose(jax.jit(model)(params, x), expected, atol=1e-3, rtol=0)
+    for weight_sigma in (0, sj.relative_sigma(params, 0.02)):
+        cert = sj.certify(KEY, model, params, x, 0.05, weight_sigma, n0=2, n=12)
+        print(name, np.abs(jax.jit(model)(params, x) - expected).max(), cert.counts.max(1), labels)
+        assert (cert.prediction == labels).sum() >= 3

@@ -94,7 +94,7 @@ def test_training_lowers_for_cuda_as_one_loop():
         start = Start.of(KEY, Small(), None, DATA)
         feeder = Feeder(Stepper.of(start, RECIPE.replace(objective="trades", penalty_weight=0.1)))
         state, positions = feeder.stepper.initial(start.classifier.variables), feeder.positions
-        common = state, KEY, (DATA.x, DATA.labels), np.int32(3)
+        common = state, KEY, (DATA.x, DATA.labels, None), np.int32(3)
         text = for_cuda(feeder.many_steps, (positions[:, None], positions), common)
     assert len(positions) == 1
     assert "stablehlo.while" in text

@@ -63,6 +63,14 @@ def test_convolutions(form, images, kernel, padding, layout, gone):
     assert_rewritten_alike(convolve, [form], normal(*images), normal(*kernel), gone=gone)
 
 
+def test_channels_first_becomes_channels_last():
+    def convolve(x, kernel):
+        return jax.lax.conv_general_dilated(x, kernel, (2, 1), "SAME", None, (1, 2), NCHW, 2)
+
+    arguments = normal(2, 4, 7, 9), normal(6, 2, 3, 2)
+    assert_rewritten_alike(convolve, [], *arguments, gone="lhs_spec=(0, 1, 2, 3)")
+
+
 @pytest.mark.parametrize(
     "change",
     [{"strides": 2}, {"kernel_dilation": 2}, {"feature_group_count": 2}, {"input_dilation": 2}],

@@ -76,9 +76,16 @@ def test_kl_costs_k_times_and_is_infinite_where_a_noiseless_leaf_moves():
     assert pac_bayes.gaussian_kl(linear, np.eye(2), 2 * np.eye(2), 0.5) == pytest.approx(4)
 
 
+def test_the_grid_reaches_past_the_best_k():
+    rng = np.random.default_rng(0)
+    wrong = rng.binomial(10_000, stats.norm.sf(rng.normal(1.2, 0.55, 18_000) / SIGMA))
+    (bound,) = pac_bayes.from_votes(wrong, 10_000, 256, 0.0, [0.5], SIGMA, 0.04, 0.01)
+    assert 64 < bound.terms["k"] < pac_bayes.GRID[-1][0]
+
+
 @given(st.integers(64, 10**5), st.floats(0, 1))
 def test_the_estimate_is_the_hypergeometric_tail(n, rate):
-    k, j = np.array(pac_bayes.GRID[::9]).T
+    k, j = np.array([pair for pair in pac_bayes.GRID[::9] if pair[0] <= n]).T
     wrong = round(rate * n)
     found = pac_bayes._tails(np.array([wrong]), n, k, j)[:, 0]
     np.testing.assert_allclose(found, stats.hypergeom.sf(j - 1, n, wrong, k), atol=1e-9)

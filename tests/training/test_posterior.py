@@ -29,6 +29,10 @@ def test_the_bound_is_useful_and_above_the_test_rate(saved, digits):
     assert np.mean((cert.prediction != digits[1].labels) | (cert.radius < 0.1)) < bound.value < 0.5
     assert posterior.at_prior().bound(KEY, [0.1], n=2000)[0].terms["kl"] == 0
     assert load_posterior(folder, digits[0]).bound(KEY, [0.1], n=2000) == [bound]
+    (shared,), (plain,) = load_posterior(folder, digits[0]).both_bounds(KEY, [0.1], n=2000)
+    assert bound.value < shared.value  # It has given half of its failure probability away.
+    assert plain.terms["examples"] == bound.terms["examples"]
+    assert plain.terms["observed"] < plain.value < 0.5
     with pytest.raises(ValueError, match="other data"):
         load_posterior(folder, digits[1])
 
@@ -59,3 +63,9 @@ def test_a_random_prior_uses_all_the_data_for_the_bound():
 def test_weight_noise_is_required(digits):
     with pytest.raises(ValueError, match="weight_sigma"):
         train_posterior(KEY, MLP(), digits[0], Recipe(0.25))
+
+
+def test_a_prior_may_not_learn_from_a_teacher_of_unknown_data(digits):
+    recipe = RECIPE.replace(objective="catrs", objective_options={"teacher": "elsewhere"})
+    with pytest.raises(ValueError, match="may have seen"):
+        train_posterior(KEY, MLP(), digits[0], recipe)

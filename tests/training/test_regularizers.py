@@ -1,14 +1,13 @@
-import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 from support import KEY, linear, random_variables
 
 import smoothjax as sj
+from smoothjax.adapters import adapt
 from smoothjax.models import MLP, CifarResNet, LeNet
-from smoothjax.models.linear import linearize, whole_matrix
 from smoothjax.training import Recipe, cosine_penalty, spectral_penalty
-from smoothjax.training.penalties.correlation import cosine_matrix
+from smoothjax.training.penalties.correlation import cosine_matrix, whole_matrix
 
 pytestmark = pytest.mark.quick_compile
 
@@ -21,8 +20,8 @@ pytestmark = pytest.mark.quick_compile
 def test_the_penalty_is_the_sampled_correlation_of_eq_11(model, shape):
     params = random_variables(model, shape)
     noisy = 0.5 + np.random.default_rng(0).normal(size=(6000, *shape)).astype(np.float32)
-    sampled = np.corrcoef(np.asarray(jax.jit(linearize(model))(params, noisy)).T)
-    exact = jax.jit(lambda p: cosine_matrix(whole_matrix(model, p, shape)))(params)
+    sampled = np.corrcoef(np.asarray(jax.jit(adapt(model, params).apply_linear)(params, noisy)).T)
+    exact = jax.jit(lambda p: cosine_matrix(whole_matrix(adapt(model, p), shape)))(params)
     np.testing.assert_allclose(exact, sampled, atol=4.5 / np.sqrt(6000))
     assert sj.correlation_penalty(model, params, shape) == pytest.approx(
         np.abs(exact).sum(), rel=1e-4
@@ -58,7 +57,7 @@ def test_it_is_finite_for_a_fresh_resnet_110():
 
 def test_many_classes_are_sampled_a_few_rows_at_a_time():
     w = np.random.default_rng(0).normal(size=(5, 1000)).astype(np.float32)
-    rows = whole_matrix(linear, w, (5,), rows=16, key=KEY)
+    rows = whole_matrix(adapt(linear, w), (5,), rows=16, key=KEY)
     matches = np.isclose(rows[:, None], w.T[None]).all(-1)
     assert len(set(matches.argmax(1))) == matches.sum() == 16
 
@@ -88,8 +87,3 @@ def test_training_with_it_lowers_the_sum(model, digits):
         for r in (recipe, recipe.replace(penalty_weight=0.5))
     ]
     assert sums[1] < 0.7 * sums[0]
-
-
-def test_a_module_that_cannot_be_linearised_says_how():
-    with pytest.raises(TypeError, match="argument `linear`"):
-        sj.correlation_penalty(nn.Dense(3), {}, (4,))

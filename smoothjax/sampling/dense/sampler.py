@@ -12,7 +12,7 @@ import numpy as np
 from smoothjax._types import Counts, Inputs, Key, Keys, Logits, Weights
 from smoothjax.adapters.forward import shapes_of
 from smoothjax.backend import graphs, jaxprs
-from smoothjax.backend.cpu_rewrites import generated_once
+from smoothjax.backend.cpu_rewrites import generated_once, materialized
 from smoothjax.backend.policy import Layout, Policy
 from smoothjax.sampling.base import Sampler, Step, tally
 from smoothjax.sampling.dense.analysis import Layer, Level, Plan, Signature, analyse
@@ -257,7 +257,7 @@ class ByInput(Dense):
 
 def _tally(logits: jax.Array, live: jax.Array) -> jax.Array:
     """Counts from logits of shape (classes, draws). Like argmax, a tie goes to the first class."""
-    logits = jax.lax.optimization_barrier(logits)
+    logits = materialized(logits)  # Computed twice, they might be rounded in two ways.
     index = jnp.arange(len(logits), dtype=jnp.float32)[:, None]
     rank = jnp.where(logits == logits.max(0, keepdims=True), index, len(logits))
     winner = jnp.where(live[None] & ~jnp.isnan(logits), rank, -1).min(0, keepdims=True)

@@ -12,9 +12,12 @@ from typing import Any
 from smoothjax import _checks
 from smoothjax.training.objectives.adversarial import Adversarial
 from smoothjax.training.objectives.base import Objective
+from smoothjax.training.objectives.catrs import CatRs
 from smoothjax.training.objectives.consistency import Consistency
 from smoothjax.training.objectives.gaussian import Gaussian
+from smoothjax.training.objectives.macer import Macer
 from smoothjax.training.objectives.smoothadv import SmoothAdv
+from smoothjax.training.objectives.smoothmix import SmoothMix
 from smoothjax.training.objectives.trades import Trades
 
 # Each is a class that is made from its options, or an objective that takes them after `y`.
@@ -22,6 +25,9 @@ OBJECTIVES: dict[str, Callable[..., Any]] = {
     "gaussian": Gaussian,
     "consistency": Consistency,
     "smoothadv": SmoothAdv,
+    "macer": Macer,
+    "smoothmix": SmoothMix,
+    "catrs": CatRs,
     "adversarial": Adversarial,
     "trades": Trades,
 }

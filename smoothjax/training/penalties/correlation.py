@@ -1,18 +1,43 @@
 """The paper's regularizer: the correlation between the linearised network's logits."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from smoothjax import _checks
+from smoothjax import _checks, adapters
 from smoothjax._types import Key, Model, Params, Variables
+from smoothjax.adapters import Classifier, FunctionClassifier
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.models import registry
-from smoothjax.models.linear import linearize, whole_matrix
 
 _ROWS_A_STEP = 16
+
+
+def whole_matrix(
+    classifier: Classifier,
+    input_shape: Sequence[int],
+    rows: int | None = None,
+    key: jax.Array | None = None,
+) -> jax.Array:
+    """W, (classes, input size): the Jacobian of the linearised network, by one VJP a class.
+
+    With `rows`, only that many classes, drawn with `key`.
+    """
+    pair = jnp.zeros((2, *input_shape), jnp.float32)
+    count = jax.eval_shape(lambda x: classifier.apply(classifier.variables, x), pair).shape[-1]
+    classes = jnp.arange(count)
+    if rows is not None and rows < count:
+        if key is None:
+            raise ValueError(f"Choosing {rows} of {count} classes needs a key.")
+        classes = jax.random.choice(key, classes, (rows,), replace=False)
+    # Row i of the batch carries class i, so one backward pass gives every row of W.
+    linear = functools.partial(classifier.apply_linear, classifier.variables)
+    logits, pull_back = jax.vjp(linear, jnp.zeros((len(classes), *input_shape), jnp.float32))
+    (jacobian,) = pull_back(jax.nn.one_hot(classes, count, dtype=logits.dtype))
+    return jacobian.reshape(len(classes), -1)
 
 
 def cosine_matrix(rows: jax.Array) -> jax.Array:
@@ -41,10 +66,14 @@ def correlation_penalty(
     The result lies between the number of classes and its square.
 
     Args:
-        model: One of ours, a linen module that takes `linear=True`, or the linearised network
-            itself as a function `(params, x) -> logits`.
+        model: Any model that `certify` takes, with its `params`. Its activations become the
+            identity, and max-pooling becomes average-pooling. A linen module that has an argument
+            `linear` is passed `linear=True` instead.
         input_shape: One input's shape, without the batch axis.
         rows: Use only this many classes, drawn with `key`.
+
+    Raises:
+        ValueError: If an operation, such as layer norm or attention, has no linear reading.
     """
     shape = tuple(_checks.whole("input_shape", size) for size in input_shape)
     # A user's model may close over arrays that change, so only ours are cached.
@@ -55,16 +84,26 @@ def correlation_penalty(
 def _correlation(
     model: Model, params: Any, shape: tuple[int, ...], rows: int | None, key: jax.Array | None
 ) -> jax.Array:
-    return jnp.abs(cosine_matrix(whole_matrix(model, params, shape, rows, key))).sum()
+    kind = adapters.adapter_for(model, params)
+    # Nothing gets noise here, so a function's params may hold running statistics.
+    classifier = (
+        kind(model, {"params": params}) if kind is FunctionClassifier else kind.of(model, params)
+    )
+    return jnp.abs(cosine_matrix(whole_matrix(classifier, shape, rows, key))).sum()
 
 
 _compiled_correlation = jax.jit(_correlation, static_argnums=(0, 2, 3))
 
 
 def of_a_step(
-    model: Model, variables: Variables, input_shape: tuple[int, ...], key: Key, mean: bool
+    model: Model,
+    variables: Variables,
+    input_shape: tuple[int, ...],
+    key: Key,
+    mean: bool,
+    classifier: Classifier | None = None,
 ) -> jax.Array:
     """The sum or the mean of |R| over a few classes, for the model in training."""
-    linear = linearize(model, functions_are_linear=False)
-    cosines = cosine_matrix(whole_matrix(linear, variables, input_shape, _ROWS_A_STEP, key))
+    now = classifier.replace(variables) if classifier else adapters.adapt(model, variables)
+    cosines = cosine_matrix(whole_matrix(now, input_shape, _ROWS_A_STEP, key))
     return jnp.abs(cosines).mean() if mean else jnp.abs(cosines).sum()

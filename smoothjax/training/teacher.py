@@ -1,0 +1,83 @@
+"""A teacher's vote rates on the training examples, for objectives that learn from one."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from smoothjax import _schemas, _trees
+from smoothjax._progress import progress_bar
+from smoothjax._types import Key, Model, Params
+from smoothjax.backend import devices
+from smoothjax.certification.smoothed import Smoothed
+from smoothjax.checkpoints import folders, store
+from smoothjax.data import Split, overlap
+from smoothjax.training.objectives.base import Teacher
+from smoothjax.training.recipes import Recipe
+from smoothjax.training.start import Start
+
+_SIGMA = 0.25  # of the CAT-RS authors' teachers
+
+
+class Lesson(NamedTuple):
+    """What a student takes from its teacher."""
+
+    rates: np.ndarray  # (examples, classes)
+    training_data: frozenset[str]
+
+
+def consult(
+    key: Key,
+    teacher: Teacher,
+    student: Start,
+    recipe: Recipe,
+    train: Callable[[Key, Recipe], Params],
+    folder: Path | None,
+    progress: bool,
+) -> Lesson:
+    """Open or train the teacher, and count its votes. They are kept in `folder` for a resume."""
+    sigma = min(_SIGMA, recipe.sigma) if teacher.sigma is None else teacher.sigma
+    train_key, vote_key = (jax.random.fold_in(key, tag) for tag in range(2))
+    if teacher.source is None:
+        plain = recipe.replace(objective="gaussian", objective_options={}, s2o="none")
+        params = train(train_key, plain.replace(sigma=sigma, weight_sigma=0, penalty_weight=0))
+        g = Smoothed(student.classifier.model, params, sigma, 0)
+    else:
+        g = Smoothed(*_open(teacher.source, student), sigma, 0)
+    seen, split = g.provenance.training_data if g.provenance else frozenset(), student.split
+    identity = [_trees.digest([vote_key, g.classifier.variables]), overlap.digest(split)]
+    wanted = {"of": [*identity, sigma, teacher.votes]}
+    manifest, stored = folder and folder / "votes/votes.json", None
+    if manifest and manifest.exists():
+        stored = store.read_manifest(manifest, _schemas.Versioned)
+    if manifest and stored and not devices.agree(stored.get("of") != wanted["of"]):
+        return Lesson(store.read_arrays(manifest, stored)["rates"], seen)
+    pair = split.inputs(np.zeros(2, int))
+    classes = jax.eval_shape(student.classifier.apply, student.classifier.variables, pair).shape[1]
+    if (own := g.ballot(pair, quiet=True).voter.model.forward.num_classes) != classes:
+        raise ValueError(f"The teacher has {own} classes, and the model in training {classes}.")
+    rates = _rates(vote_key, g, split, teacher.votes, progress)
+    if manifest and devices.is_writer():
+        store.write(manifest, wanted, {"rates": rates})
+    return Lesson(rates, seen)
+
+
+def _open(source: str, student: Start) -> tuple[Model, Params]:
+    try:
+        return folders.load_model(source)[:2]
+    except folders.NeedsModelError:  # A user's own teacher has the student's code.
+        classifier = student.classifier
+        return folders.load_model(source, *classifier.export(classifier.variables))[:2]
+
+
+def _rates(key: Key, g: Smoothed, split: Split, votes: int, progress: bool) -> np.ndarray:
+    found = []
+    with progress_bar("teacher's votes", len(split), progress) as advance:
+        for index, x in enumerate(split.blocks(np.arange(len(split)))):
+            voter, x, _ = g.ballot(x, quiet=True)
+            layout = voter.layout(len(x), votes)
+            found.append(voter.count(jax.random.fold_in(key, index), x, range(votes), layout))
+            advance(len(x))
+    return (np.concatenate(found) / votes).astype(np.float32)
