@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 Natural = Annotated[int, Meta(ge=0, le=2**62)]
 Whole = Annotated[int, Meta(ge=1, le=2**62)]
 Level = Annotated[float, Meta(ge=0)]
+Norm = Literal["l1", "l2", "linf"]
 Probability = Annotated[float, Meta(gt=0, lt=1)]
 
 
@@ -55,6 +56,9 @@ class _Log(Struct, tag_field="kind", kw_only=True):
     trained_sigma: float | None = None
     accuracy_without: dict[str, float] = {}
     units: str = ""
+    noise: str = "gaussian"
+    norm: Norm = "l2"
+    input_size: Whole | None = None
 
 
 class _CertifyLog(_Log, tag="certify"):
@@ -113,6 +117,14 @@ class _PacBayes(Struct):
     data_sha256: str
 
 
+class _Table(Struct):
+    label: str | None = None
+    columns: list[str] = []
+    rows: list[str] = []
+    mean: list[float] = []
+    std: list[Annotated[float, Meta(gt=0)]] = []
+
+
 class SavedModel(Struct):
     arrays: _Arrays
     architecture: dict[str, Any] | None
@@ -122,6 +134,8 @@ class SavedModel(Struct):
     sigma: Level | None
     weight_sigma: float | str | None
     pac_bayes: _PacBayes | None = None
+    noise: str = "gaussian"
+    table: _Table | None = None
 
 
 class TrainedHere(Struct):

@@ -26,7 +26,6 @@ PAGES = [
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERAS_BACKEND", "jax")
-    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     monkeypatch.setitem(sj.training.OBJECTIVES, "smoothed_labels", None)  # A page registers it.
     names = {"__name__": "example"}
     for language, package, code in BLOCK.findall(page.read_text("utf-8")):

@@ -24,6 +24,7 @@ def from_info(info: Mapping[str, Any]) -> Provenance:
         (limits[0], limits[1]) if limits else None,
         info.get("sigma"),
         frozenset(digest for digest in seen if isinstance(digest, str)),
+        noise=info.get("noise", "gaussian"),
     )
 
 

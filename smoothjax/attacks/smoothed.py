@@ -44,13 +44,14 @@ def attack(
     weight_sigma: WeightSigma,
     steps: int = 20,
     draws: int = 64,
+    noise: str = "gaussian",
 ) -> np.ndarray:
     """Inputs within L2 distance `epsilon` of `x` that push the smoothed classifier away from `y`.
 
     PGD on the mean softmax over `draws` fresh noise draws a step. Use `predict` to see whether
     the class changed. `epsilon` is one number, or one for each input. Inputs are not clipped.
     """
-    noisy, x = Smoothed(model, params, sigma, weight_sigma).checked(x)
+    noisy, x = Smoothed(model, params, sigma, weight_sigma, noise).checked(x)
     labels = inputs.as_labels(y, len(x), noisy.forward.num_classes)
     radii = np.asarray(epsilon, x.dtype)
     if radii.shape not in ((), (len(x),)) or not (np.isfinite(radii) & (radii >= 0)).all():
@@ -70,6 +71,11 @@ class _Search:
 
     @classmethod
     def of(cls, model: NoisyModel, steps: int, draws: int) -> "_Search":
+        if not model.function.input_noise.additive:
+            raise ValueError(
+                "This noise has no gradient, and an attack would leave its grid. Attack with "
+                'noise="gaussian", which it rounds.'
+            )
         draws = _checks.whole("draws", draws, maximum=_WEIGHT_DRAWS * _checks.MAX_COPIES)
         return cls(model.function, _checks.whole("steps", steps), -(-draws // _WEIGHT_DRAWS))
 
@@ -132,6 +138,7 @@ def attack_radius(
     alpha: float = 0.001,
     steps: int = 20,
     draws: int = 64,
+    noise: str = "gaussian",
 ) -> np.ndarray:
     """For each input, a distance at which G was made to return another class than `y`.
 
@@ -143,7 +150,7 @@ def attack_radius(
     top = _checks.positive("max_radius", 10 * sigma if max_radius is None else max_radius)
     level = _checks.probability("alpha", alpha) / (rounds + 1)
     confidence.require_enough_votes(_checks.whole("n", n), level, 2, "predict")
-    voter, x, _ = Smoothed(model, params, sigma, weight_sigma).ballot(x)
+    voter, x, _ = Smoothed(model, params, sigma, weight_sigma, noise).ballot(x)
     labels = inputs.as_labels(y, len(x), voter.model.forward.num_classes)
     search, layout = _Search.of(voter.model, steps, draws), voter.layout(len(x), n)
     low, high, found = np.zeros(len(x)), np.full(len(x), top), np.full(len(x), np.inf)

@@ -41,11 +41,12 @@ def held_out_bound(
 
     Each of the m inputs is certified at alpha / m, so all certificates hold at once, however
     they are correlated. The bounds for all `radii` hold together, except with probability
-    `delta + alpha`. `options` go to `certify`. Data that a loaded model was trained on is refused.
+    `delta + alpha`. `options` go to `certify`, and with `noise` the radii are in its norm. Data
+    that a loaded model was trained on is refused.
     """
     split, radii = as_split(data), _checks.radii(radii)
     delta, alpha = _checks.probability("delta", delta), _checks.probability("alpha", alpha)
-    sampling = {name: options.pop(name) for name in Sampling._fields if name in options}
+    sampling = {name: options.pop(name) for name in (*Sampling._fields, "noise") if name in options}
     g = Smoothed(model, params, sigma, weight_sigma, **sampling)
     if g.was_trained_on(split):
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,10 +21,10 @@ from smoothjax.certification import fingerprints, procedures
 from smoothjax.certification.journal import Journal, Task
 from smoothjax.certification.sequential import Budget, SequentialTest
 from smoothjax.certification.smoothed import Smoothed
-from smoothjax.data.splits import UNIT_RANGE, as_split
-from smoothjax.noise import GAUSSIAN
+from smoothjax.data.splits import as_split
+from smoothjax.noise import named
 from smoothjax.noise.levels import parse_level
-from smoothjax.results import logs, metrics
+from smoothjax.results import logs, metrics, norms
 from smoothjax.results.decisions import Rule
 from smoothjax.results.writing import LogWriter
 from smoothjax.sampling import inputs
@@ -68,6 +69,7 @@ def certify_dataset(
     checkpoint_seconds: float = 10.0,
     info: dict[str, Any] | None = None,
     progress: bool = False,
+    noise: str = "gaussian",
 ) -> logs.Log:
     """Certify a data set of any size, a block at a time, into the log `out`.
 
@@ -89,19 +91,19 @@ def certify_dataset(
     """
     if sum([predict, radius is not None, radii is not None]) > 1:
         raise ValueError("Choose either predict or a radius or radii, not two of them.")
-    early = radius is not None or radii is not None
+    kind, early = named(noise), radius is not None or radii is not None
     if (predict or early) and (formula != "gaussian" or runner_up):
         raise ValueError("formula and runner_up apply to full certification, not to given radii.")
     if predict:
         procedure = procedures.predicting(sigma, n, alpha)
     elif radius is not None:
-        test = SequentialTest.of_one(radius, sigma, Budget(n0, n, alpha))
+        test = SequentialTest.of_one(radius, sigma, Budget(n0, n, alpha), kind)
         procedure = procedures.stopping_early(sigma, test, grid=False)
     elif radii is not None:
-        test = SequentialTest.of_grid(radii, sigma, Budget(n0, n, alpha))
+        test = SequentialTest.of_grid(radii, sigma, Budget(n0, n, alpha), kind)
         procedure = procedures.stopping_early(sigma, test, grid=True)
     else:
-        procedure = procedures.certifying(sigma, GAUSSIAN, n0, Rule(n, alpha, formula, runner_up))
+        procedure = procedures.certifying(sigma, kind, n0, Rule(n, alpha, formula, runner_up))
     key, split = inputs.as_key(key), as_split(data)
     output = _Output(Path(out), overwrite, checkpoint_seconds, progress)
     chosen = _as_indices(indices, len(split))
@@ -120,7 +122,8 @@ def certify_dataset(
             params,
             sigma,
             weight_sigma,
-            sampler=sampler,
+            noise,
+            sampler,
             batch_size=batch_size,
             precision=precision,
         )
@@ -132,7 +135,7 @@ def certify_dataset(
         inputs.as_labels(split.labels, len(split), voter.model.forward.num_classes)
         level = f"tree {_trees.digest(g.scales)[:16]}" if level is None else level
         meta = {
-            "format_version": logs.FORMAT_VERSION,
+            "format_version": logs.format_version(noise),
             "kind": procedure.kind,
             "settings": procedure.settings | {"weight_sigma": level, "precision": precision},
             "seed": jax.random.key_data(key).tolist(),
@@ -140,9 +143,10 @@ def certify_dataset(
             "shard": [first, shards],
             "data_sha256": data_sha256,
             "training_data": g.was_trained_on(split),
-            "units": "L2 distance in the inputs' own units"
-            if split.input_range != UNIT_RANGE
-            else "L2 distance between images with pixels in [0, 1]",
+            "noise": noise,
+            "norm": kind.norm,
+            "input_size": math.prod(split.input_shape),
+            "units": f"{norms.LABELS[kind.norm]} distance {split.units}",
             **fingerprints.describe(key, voter, x),
             **(info or {}),
         }
@@ -182,7 +186,7 @@ def _inspector(g: Smoothed) -> Callable[[np.ndarray], None]:
             inputs.check_shape(g.provenance, x.shape[1:])
             if message := inputs.range_mismatch(g.provenance, x):
                 raise ValueError(message)
-        inputs.check_values(x, g.sigma)
+        inputs.check_values(x, g.sigma, g.noise)
 
     return inspect
 
@@ -242,7 +246,7 @@ def _fill(writer: LogWriter, saved: dict[str, Any] | None, task: Task, output: _
 
 def _diagnose(log: logs.Log, model: NoisyModel, x: np.ndarray, labels: np.ndarray) -> logs.Log:
     """Record how a few inputs fare with less noise, which tells the causes of failure apart."""
-    weights, scales, state, sigma = model.operands
+    weights, scales, state, sigma, _ = model.operands
 
     def accuracy(x: Any) -> float:
         return float(np.mean(np.argmax(evaluate(model.forward, weights, state, x), -1) == labels))

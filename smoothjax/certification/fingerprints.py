@@ -43,7 +43,7 @@ def describe(key: Key, voter: Voter, sample: np.ndarray) -> dict[str, Any]:
 
 def model_sha256(model: NoisyModel, constants: bool = True) -> str:
     """A hash of the architecture or program, the arrays, and unless left out, its constants."""
-    program, (weights, _, state, _) = model.forward.program, model.operands
+    program, (weights, _, state, *_) = model.forward.program, model.operands
     code: Any = model.classifier.architecture
     if program:
         code = not program.opaque and program.text_sha256
@@ -54,7 +54,7 @@ def model_sha256(model: NoisyModel, constants: bool = True) -> str:
 
 def _probe(model: NoisyModel, sample: np.ndarray) -> list[float]:
     """Logits at fixed noisy inputs. They show changes that no hash can, as inside a callback."""
-    weights, _, state, sigma = model.operands
+    weights, _, state, sigma, _ = model.operands
     x, rng = sample[np.arange(_PROBED_ROWS) % len(sample)], np.random.RandomState(0)
     x = (x + float(sigma) * rng.normal(size=x.shape)).astype(x.dtype)
     logits = np.nan_to_num(np.asarray(evaluate(model.forward, weights, state, x), np.float32))

@@ -26,14 +26,15 @@ def certify(
     *,
     runner_up: bool = False,
     precision: str = "highest",
+    noise: str = "gaussian",
 ) -> Certificate:
     """Certify the smoothed Majority Vote classifier G at each input.
 
-    G(x) is the class that f(w + u, x + v) returns most often, for Gaussian u and v. For each
+    G(x) is the class that f(w + u, x + v) returns most often, for the noises u and v. For each
     input, with probability at least 1 - alpha over the votes, either the result abstains or G
     returns `prediction` everywhere within `radius` of it. This holds in real arithmetic, for a
     key that the adversary does not know. Inputs share draws, so their failures are correlated.
-    No radius passes 5 sigma.
+    No L2 radius passes 5 sigma.
 
     Inside `jax.jit`, `n0`, `n` and `alpha` are static, one device is used, invalid values
     abstain, and `radius` and `p_lower` are float32, rounded down.
@@ -42,20 +43,23 @@ def certify(
         key: A JAX PRNG key.
         model: A linen, NNX or Equinox module, or a function `(params, x_batch) -> logits`.
         params: The linen variables, None for NNX and Equinox, or the function's weights.
-        x: A batch of float inputs. Images are NHWC. Noise is never clipped.
+        x: A batch of float inputs. Images are NHWC. Added noise is never clipped.
         sigma: Standard deviation of the input noise v.
         weight_sigma: Standard deviation of the weight noise u: a number, or a tree like `params`
             whose leaves broadcast (None for no noise). 0 gives Cohen et al.'s classifier.
         n0: Votes that select the class.
         n: Further votes that bound its probability.
         alpha: The failure probability of each certificate.
-        formula: "gaussian" for the tight radius, "kl" for the paper's Eq. 63.
+        formula: "gaussian" for the tight radius, "kl" for the paper's Eq. 63, which holds for
+            Gaussian noise only.
         sampler: "auto", "dense", "shared" or "reference". All have the same distribution.
         batch_size: Forward evaluations a step. It does not change the votes.
         progress: Show a progress bar on stderr.
         runner_up: Spend half of `alpha` on bounding the runner-up class, instead of giving it
             all other votes. It helps when those are spread over several classes.
         precision: Matrix-product precision on accelerators: "highest", "high" or "default".
+        noise: The kind of v. "gaussian" certifies L2, and "uniform" and "laplace" L1. "discrete"
+            certifies L2 for inputs on the grid k/255, and holds in floating point too.
 
     Example:
         >>> import jax, numpy as np, smoothjax as sj
@@ -71,7 +75,8 @@ def certify(
         params,
         sigma,
         weight_sigma,
-        sampler=sampler,
+        noise,
+        sampler,
         batch_size=batch_size,
         precision=precision,
     )
@@ -91,6 +96,7 @@ def sample_votes(
     progress: bool = False,
     *,
     precision: str = "highest",
+    noise: str = "gaussian",
 ) -> Counts:
     """Counts, (inputs, classes), of `n` votes f(w + u, x + v) on each input.
 
@@ -102,7 +108,8 @@ def sample_votes(
         params,
         sigma,
         weight_sigma,
-        sampler=sampler,
+        noise,
+        sampler,
         batch_size=batch_size,
         precision=precision,
     )
@@ -123,6 +130,7 @@ def predict(
     progress: bool = False,
     *,
     precision: str = "highest",
+    noise: str = "gaussian",
 ) -> Any:
     """G(x) for each input, or `ABSTAIN` where the vote is too close to call.
 
@@ -134,7 +142,8 @@ def predict(
         params,
         sigma,
         weight_sigma,
-        sampler=sampler,
+        noise,
+        sampler,
         batch_size=batch_size,
         precision=precision,
     )
@@ -157,6 +166,7 @@ def certify_at(
     progress: bool = False,
     *,
     precision: str = "highest",
+    noise: str = "gaussian",
 ) -> Decision:
     """Answer "is G constant within `radius`?" for each input, with as few votes as that takes.
 
@@ -164,7 +174,7 @@ def certify_at(
     may still be robust. See `certify` for the other arguments. It does not work inside `jax.jit`.
 
     Args:
-        radius: The L2 radius, fixed before any vote is seen.
+        radius: In the noise's norm, and fixed before any vote is seen.
         max_n: The most estimation votes for one input.
     """
     g = Smoothed(
@@ -172,7 +182,8 @@ def certify_at(
         params,
         sigma,
         weight_sigma,
-        sampler=sampler,
+        noise,
+        sampler,
         batch_size=batch_size,
         precision=precision,
     )
@@ -195,6 +206,7 @@ def certify_radii(
     progress: bool = False,
     *,
     precision: str = "highest",
+    noise: str = "gaussian",
 ) -> CertifiedRadii:
     """Find the largest of `radii` within which G is constant, with as few votes as that takes.
 
@@ -203,7 +215,7 @@ def certify_radii(
     arguments. It does not work inside `jax.jit`.
 
     Args:
-        radii: L2 radii in any order, fixed before any vote is seen.
+        radii: In the noise's norm and in any order, and fixed before any vote is seen.
         max_n: The most estimation votes for one input.
 
     Example:
@@ -218,7 +230,8 @@ def certify_radii(
         params,
         sigma,
         weight_sigma,
-        sampler=sampler,
+        noise,
+        sampler,
         batch_size=batch_size,
         precision=precision,
     )

@@ -10,7 +10,7 @@ class Certificate(NamedTuple):
 
     Attributes:
         prediction: The certified class, or `ABSTAIN`.
-        radius: The L2 radius in the units of `x`; 0 on abstention, and never rounded up.
+        radius: In the noise's norm and the units of `x`; 0 on abstention, and never rounded up.
         selected: The class that the `n0` votes chose, kept on abstention.
         p_lower: The Clopper-Pearson lower bound on that class's probability.
         counts: The estimation votes, (inputs, classes). Votes with NaN logits are in no column.

@@ -1,6 +1,7 @@
 """Certifying given radii, and stopping as soon as the answer is known.
 
-The radius r is certified when the selected class's probability p exceeds t = Phi(r / sigma).
+The radius r is certified when the selected class's probability p exceeds a threshold t, which
+for Gaussian noise is Phi(r / sigma).
 For any q > t, the likelihood ratio of the votes under q against t is a non-negative
 supermartingale whenever p <= t, and so is a weighted average over several q. By Ville's inequality
 it ever reaches 1 / alpha with probability at most alpha, however often we look.
@@ -115,10 +116,10 @@ class SequentialTest:
         """The test of `certify_radii`, if every radius is within its reach."""
         radii, sigma = sorted(set(_checks.radii(radii))), _checks.positive("sigma", sigma)
         budget = budget.checked()
-        if radii[-1] > noise.reach * sigma:
+        if radii[-1] > noise.reach * sigma or noise.dissent_limit(radii[-1], sigma) <= 0:
             raise ValueError(
-                f"Radius {radii[-1]:g} is past {noise.reach:g} sigma (sigma={sigma:g}), which no "
-                "max_n can certify: float32 noise has no tail there. Use a smaller radius or a "
+                f"Radius {radii[-1]:g} is past {noise.reach:.4g} sigma (sigma={sigma:g}), which no "
+                "max_n can certify: the noise has no tail there. Use a smaller radius or a "
                 "larger sigma."
             )
         limits = (noise.dissent_limit(radius, sigma) for radius in radii)

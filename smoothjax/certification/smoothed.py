@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from smoothjax import _checks, _trees, adapters
+from smoothjax import noise as noises
 from smoothjax._progress import progress_bar
 from smoothjax._types import Counts, Inputs, Key, Logits, Model, Params, WeightSigma
 from smoothjax.adapters import forward, probe
@@ -19,7 +20,6 @@ from smoothjax.certification import on_host
 from smoothjax.certification.outcomes import Certificate, CertifiedRadii, Decision
 from smoothjax.certification.sequential import Budget, SequentialTest
 from smoothjax.data import Split, overlap
-from smoothjax.noise import NOISES
 from smoothjax.results import confidence
 from smoothjax.results.decisions import MAX_VOTES, Rule
 from smoothjax.sampling import inputs
@@ -72,7 +72,8 @@ class Smoothed:
             sigma = _checks.non_negative("sigma", sigma)
         elif sigma.shape:
             raise TypeError(f"sigma must be one number, got shape {sigma.shape}.")
-        self.sigma, self.noise = sigma, NOISES[_checks.one_of("noise", noise, NOISES)]
+        self.sigma, self.noise = sigma, noises.named(noise)
+        self._table = self.noise.table(sigma)
         self.sampling = Sampling(sampler, batch_size, precision).checked()
         self.classifier = adapters.adapt(model, params)
         self.provenance = self.classifier.provenance
@@ -189,7 +190,7 @@ class Smoothed:
             voter = known or self._voters.setdefault((x.shape[1:], x.dtype), self._voter(x))
             return Ballot(voter, x, None)
         model = known.model if known else self.noisy_model(x)
-        valid = inputs.usable_rows(x, model.operands.sigma)
+        valid = inputs.usable_rows(x, model.operands.sigma, self.noise)
         if not known:
             valid &= _rows_are_independent(model, jnp.asarray(x)[jnp.argmax(valid)])
         for level in jax.tree.leaves((self.sigma, self.scales)):
@@ -212,9 +213,9 @@ class Smoothed:
         if self.provenance:
             inputs.check_shape(self.provenance, x.shape[1:])
         if not _trees.is_traced(x, self.sigma):
-            inputs.check_values(x, self.sigma)
+            inputs.check_values(x, self.sigma, self.noise)
             if self.provenance and not quiet:
-                inputs.warn_of_misuse(self.provenance, x, self.sigma)
+                inputs.warn_of_misuse(self.provenance, x, self.sigma, self.noise)
         return x
 
     def _is_traced(self, streams: Streams | None, x: Inputs) -> bool:
@@ -227,7 +228,9 @@ class Smoothed:
         weights, scales = self.classifier.weights, self.scales
         traced = forward.trace(self.classifier, x.shape[1:], x.dtype)
         function = NoisyForward(traced, WeightNoise.of(weights, scales), self.noise)
-        operands = Operands(weights, scales, self._state, jnp.asarray(self.sigma, x.dtype))
+        operands = Operands(
+            weights, scales, self._state, jnp.asarray(self.sigma, x.dtype), self._table
+        )
         return NoisyModel(self.classifier, function, operands, x.shape[1:])
 
     def _voter(self, x: Inputs) -> Voter:
@@ -275,7 +278,7 @@ def _rows_are_independent(model: NoisyModel, row: Any) -> Any:
     """True, or an error; inside a JAX transformation, a traced answer."""
     if model.classifier.architecture:
         return True
-    weights, _, state, sigma = model.operands
+    weights, _, state, sigma, _ = model.operands
     sound = probe.rows_are_independent(model.forward, weights, state, row, sigma)
     if not _trees.is_traced(sound) and not sound:
         raise ValueError(

@@ -14,6 +14,7 @@ from smoothjax.backend import devices
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.checkpoints import pretrained, store
 from smoothjax.models import registry
+from smoothjax.noise import named
 from smoothjax.noise.levels import Level, parse_level
 
 MANIFEST, RESUME_MANIFEST = "model.json", "resume/state.json"
@@ -35,6 +36,7 @@ def save_model(
     classes: Sequence[str] | None = None,
     extra: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    noise: str = "gaussian",
 ) -> None:
     """Write any model that `certify` takes to the folder `path`.
 
@@ -47,6 +49,7 @@ def save_model(
         input_range: The range of valid inputs, or None for features in units of their own.
         classes: Class names in label order. Class folders are matched against them.
         extra: Further JSON values for `info`.
+        noise: The kind of input noise that it was trained with.
     """
     if not devices.is_writer():
         return
@@ -64,6 +67,8 @@ def save_model(
         "classes": classes,
         "sigma": None if sigma is None else float(sigma),
         "weight_sigma": None if weight_sigma is None else parse_level(weight_sigma),
+        "noise": noise,
+        "norm": named(noise).norm,
     }
     store.write(manifest, {**(extra or {}), **info, **layout}, arrays)
 
@@ -93,6 +98,7 @@ def open_classifier(
 ) -> tuple[Classifier, dict[str, Any]]:
     """`load_model`, in the form that the library works on."""
     saved, info = pretrained.read(path) if pretrained.is_name(path) else _read(Path(path))
+    info = {"noise": "gaussian", "norm": "l2"} | info
     known = provenance.from_info(info)
     if model is None and info["architecture"] is None:
         raise NeedsModelError(

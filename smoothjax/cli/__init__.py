@@ -11,7 +11,7 @@ from smoothjax.cli import attack, bound, certify, importing, report, train
 from smoothjax.cli.options import plain
 
 app = typer.Typer(
-    help="""Train classifiers and certify their L2 robustness under noise on weights and inputs.
+    help="""Train classifiers and certify their robustness under noise on weights and inputs.
 
 \b
 Example:

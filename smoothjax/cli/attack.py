@@ -26,6 +26,7 @@ def attack(
     normalization: options.Normalization = None,
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
+    label: options.Label = None,
     gpu: options.Gpu = None,
 ) -> None:
     """Measure the base classifier's accuracy, clean and under attack. This is no certificate.
@@ -41,7 +42,7 @@ def attack(
     if method == "fgm":
         options.ignored("fgm takes one step of epsilon", steps=steps != 20, step_size=step_size)
     opened = opening.open_model(model, arch, normalization)
-    data = opened.data(options.Reading(dataset, image_size, value_range), split)
+    data = opened.data(options.Reading(dataset, image_size, value_range, label), split)
     result = attacked_accuracy(
         defaults.key_for("attack", seed),
         opened.model,

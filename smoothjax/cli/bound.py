@@ -36,6 +36,7 @@ def bound(
     normalization: options.Normalization = None,
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
+    label: options.Label = None,
 ) -> None:
     """Bound the robust error on new inputs, and print each bound with its terms.
 
@@ -61,6 +62,11 @@ def bound(
         raise ValueError(f"{model} was not trained on a named data set. Give DATASET.")
     as_trained = "pac_bayes" in opened.info and sigma is None and weight_sigma is None
     methods = [_checks.one_of("--method", name, _METHODS) for name in method or ()]
+    noise = opened.info.get("noise", "gaussian")
+    if noise != "gaussian" and set(methods := methods or ["held-out"]) != {"held-out"}:
+        raise ValueError(
+            f"{model} was trained with {noise} noise, and only --method held-out holds for that."
+        )
     methods = methods or list(_METHODS if as_trained else _METHODS[:2])
     if "pac-bayes" in methods and (sigma is not None or weight_sigma is not None):
         raise ValueError(
@@ -69,7 +75,7 @@ def bound(
     wanted, key = options.numbers("--radii", radii), defaults.key_for("bound", seed)
     delta, reading = (
         _checks.probability("--delta", delta),
-        options.Reading(str(dataset), image_size, value_range),
+        options.Reading(str(dataset), image_size, value_range, label),
     )
     if "paper" not in methods:
         options.ignored("only --method paper has a margin", gamma=gamma != 1)
@@ -109,6 +115,7 @@ def bound(
             weight_sigma=opened.noise(weight_sigma),
             delta=0.8 * delta / tried,
             alpha=0.2 * delta / tried,
+            noise=noise,
             **common,
         )
         found += [result._replace(failure_probability=delta) for result in held]
@@ -128,10 +135,18 @@ def bound(
         ]
 
     found += of_prior
+    norm = opened.info.get("norm", "l2")
     if as_json:
-        print(json.dumps([_finite(b._asdict() | {"vacuous": b.vacuous}) for b in found], indent=1))
+        print(
+            json.dumps(
+                [_finite(b._asdict() | {"vacuous": b.vacuous, "norm": norm}) for b in found],
+                indent=1,
+            )
+        )
         return
-    rows: list[list[object]] = [["method", "radius", "robust error at most", "fails with", ""]]
+    rows: list[list[object]] = [
+        ["method", f"{norm.upper()} radius", "robust error at most", "fails with", ""]
+    ]
     notes = [
         "prior-held-out is about the prior, on the examples of pac-bayes. The two hold together."
     ] * bool(of_prior)

@@ -66,6 +66,9 @@ def certify(
     normalization: options.Normalization = None,
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
+    label: options.Label = None,
+    standardize: options.Standardize = False,
+    noise_kind: options.NoiseKind = None,
     gpu: options.Gpu = None,
     coordinator: options.Coordinator = None,
     num_processes: options.NumProcesses = 1,
@@ -81,8 +84,11 @@ def certify(
         --normalization cifar10 --weight-sigma 2%
     """
     options.start_jax(gpu, coordinator, num_processes, process_id)
-    source = (model, arch, normalization), options.Reading(dataset, image_size, value_range)
-    job = _Job(*source, split, skip, stop, shard, outfile, weight_sigma, seed)
+    source = (
+        (model, arch, normalization),
+        options.Reading(dataset, image_size, value_range, label, standardize),
+    )
+    job = _Job(*source, split, skip, stop, shard, outfile, weight_sigma, noise_kind, seed)
     how = {"batch_size": batch, "overwrite": overwrite, "checkpoint_seconds": checkpoint_seconds}
     settings: dict[str, Any] = {
         "sigma": sigma,
@@ -118,6 +124,9 @@ def predict(
     normalization: options.Normalization = None,
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
+    label: options.Label = None,
+    standardize: options.Standardize = False,
+    noise_kind: options.NoiseKind = None,
     gpu: options.Gpu = None,
     coordinator: options.Coordinator = None,
     num_processes: options.NumProcesses = 1,
@@ -130,8 +139,11 @@ def predict(
       smoothjax predict mnist model 0.5 predictions.tsv --N 1000
     """
     options.start_jax(gpu, coordinator, num_processes, process_id)
-    source = (model, arch, normalization), options.Reading(dataset, image_size, value_range)
-    job = _Job(*source, split, skip, stop, shard, outfile, weight_sigma, seed)
+    source = (
+        (model, arch, normalization),
+        options.Reading(dataset, image_size, value_range, label, standardize),
+    )
+    job = _Job(*source, split, skip, stop, shard, outfile, weight_sigma, noise_kind, seed)
     how = {"batch_size": batch, "overwrite": overwrite, "checkpoint_seconds": checkpoint_seconds}
     settings = {"sigma": sigma, "n": n, "alpha": alpha, "sampler": sampler, "precision": precision}
     job.run(settings, how | {"predict": True})
@@ -149,6 +161,7 @@ class _Job:
     shard: str | None
     outfile: Path
     weight_sigma: str | None
+    noise: str | None
     seed: int
 
     def run(self, settings: dict[str, Any], how: dict[str, Any]) -> None:
@@ -165,6 +178,7 @@ class _Job:
             with datasets.claim(self.outfile):  # Fail now, not after loading and searching.
                 pass
         opened, dataset = opening.open_model(*self.model), self.reading.dataset
+        settings = settings | {"noise": self.noise or opened.info.get("noise", "gaussian")}
         data = opened.data(self.reading, self.split)
         indices = options.selected(len(data), self.skip, self.stop)
         level, origin = self._weight_noise(opened, how["overwrite"])

@@ -54,7 +54,13 @@ class OpenedModel:
             info.get("image_size"),
             training_range=training_range(info),
         )
-        data = read_data(reading, split, expected)
+        like = info.get("table") or {}
+        if reading.standardize and "training" in info and "std" not in like:
+            raise ValueError(
+                "The model was trained in the table's own units. Train it with --standardize too, "
+                "or leave that out."
+            )
+        data = read_data(reading, split, expected, like)
         if isinstance(data, FolderSplit) and data.by_sorting:
             require_plain_order(data.classes or (), reading.dataset)
         return data
@@ -83,11 +89,18 @@ def training_range(info: dict[str, Any]) -> tuple[float, float] | None:
     return limits or ((0, 255) if len(info["input_shape"]) == 1 and info["input_range"] else None)
 
 
-def read_data(reading: Reading, split: str, expected: Expected) -> Split:
+def read_data(
+    reading: Reading, split: str, expected: Expected, like: dict[str, Any] | None = None
+) -> Split:
     """A split, with the command's options in place of what is `expected`."""
     size, limits = reading.image_size or expected.image_size, reading.limits
     data = load_dataset(
-        reading.dataset, split, expected._replace(image_size=size, value_range=limits)
+        reading.dataset,
+        split,
+        expected._replace(image_size=size, value_range=limits),
+        label=reading.label,
+        standardize=reading.standardize,
+        like=like,
     )
     if not isinstance(data, ImageSplit):
         ignored("only folders of images and TFDS sets are resized", image_size=reading.image_size)

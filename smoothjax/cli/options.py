@@ -14,8 +14,8 @@ Dataset = Annotated[
     str,
     Argument(
         metavar="DATASET",
-        help="mnist, fashion_mnist, cifar10, imagenet, digits, tfds:NAME, an .npz file, or a "
-        "folder of class folders.",
+        help="mnist, fashion_mnist, cifar10, cifar100, svhn, imagenet, digits, tfds:NAME, a CSV, "
+        "TSV or .npz file, or a folder of class folders.",
     ),
 ]
 Model = Annotated[
@@ -51,6 +51,25 @@ ValueRange = Annotated[
     str | None,
     Option("--range", metavar="LOW,HIGH", help="The stored values for 0 and 1, such as 0,65535."),
 ]
+Label = Annotated[
+    str | None, Option(metavar="COLUMN", help="A table's label column, if it has no usual name.")
+]
+Standardize = Annotated[
+    bool,
+    Option(
+        "--standardize",
+        "--standardise",
+        help="Put a table's noise and radii in standard deviations of each feature. A model "
+        "keeps this.",
+    ),
+]
+NoiseKind = Annotated[
+    str | None,
+    Option(
+        help="gaussian or discrete (L2), or uniform or laplace (L1). By default a model's own, "
+        "or else gaussian."
+    ),
+]
 Skip = Annotated[int, Option(min=1, help="Take every this-many-th example.")]
 Max = Annotated[int, Option("--max", min=-1, help="Stop before this index; -1 for the end.")]
 SplitName = Annotated[str, Option("--split", help="train or test.")]
@@ -69,6 +88,8 @@ class Reading(NamedTuple):
     dataset: str
     image_size: int | None
     value_range: str | None
+    label: str | None = None
+    standardize: bool = False
 
     @property
     def limits(self) -> tuple[float, float] | None:

@@ -78,6 +78,9 @@ def train(
     bfloat16: Annotated[bool, Option("--bfloat16", help="Compute a ResNet in bfloat16.")] = False,
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
+    label: options.Label = None,
+    standardize: options.Standardize = False,
+    noise_kind: options.NoiseKind = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
     checkpoint_seconds: Annotated[float, Option(min=0, help="Time between checkpoints.")] = 20,
@@ -111,7 +114,7 @@ def train(
     )
     changes |= options.given(weight_sigma=weight_sigma, warmup=warmup, objective=objective)
     changes |= options.given(penalty=penalty, penalty_weight=penalty_weight, penalty_every=every)
-    changes |= options.given(s2o=s2o, s2o_weight=s2o_weight)
+    changes |= options.given(s2o=s2o, s2o_weight=s2o_weight, noise=noise_kind)
     chosen = defaults.named_recipe(recipe, dataset, arch, sigma).replace(**changes)
     chosen = chosen.replace(objective_options=chosen.objective_options | _pairs(option or []))
     _warn_of_idle_options(chosen, changes)
@@ -127,7 +130,7 @@ def train(
     blank = own.model if own else sj.models.build(arch, 2, **fields)
     _files.require_writable(outdir)
 
-    reading = options.Reading(dataset, image_size, value_range)
+    reading = options.Reading(dataset, image_size, value_range, label, standardize)
     if init:
         start = None if Path(init).is_file() else opening.open_model(init, arch if own else None)
         if start is None or not (own or type(start.model) is type(blank)) or prior:

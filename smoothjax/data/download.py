@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pooch
 
 _TIMEOUT_SECONDS = 20
+_USUAL_ROOTS = (".", "data", "dataset_cache")  # what scripts give torchvision as its root
 
 
 class DataUnavailableError(FileNotFoundError):
@@ -32,6 +33,16 @@ def folders(dataset: str) -> list[Path]:
     return [root / dataset for root in (*roots, Path(pooch.os_cache("smoothjax")))]
 
 
+def places(dataset: str, *others: str) -> list[Path]:
+    """`folders`, and then where torchvision and Keras leave data, with their names for this set."""
+    chosen, keras = os.environ.get("SMOOTHJAX_DATA_DIR"), os.environ.get("KERAS_HOME", "~/.keras")
+    roots = [
+        Path(root).expanduser() for root in (chosen, *_USUAL_ROOTS, f"{keras}/datasets") if root
+    ]
+    outer = [*folders(dataset), *(root / name for root in roots for name in ("", dataset))]
+    return list(dict.fromkeys(place / name for place in outer for name in ("", *others)))
+
+
 def fetch(
     dataset: str, remotes: Sequence[Remote], needed: Sequence[Remote], hint: str = ""
 ) -> Path:
@@ -39,9 +50,9 @@ def fetch(
 
     `remotes` lists all of the data set's files, for the message when that fails.
     """
-    places = folders(dataset)
+    own = folders(dataset)
     try:
-        folder = next((place for place in places[:-1] if _accepts_files(place)), places[-1])
+        folder = next((place for place in own[:-1] if _accepts_files(place)), own[-1])
         if os.environ.get("SMOOTHJAX_OFFLINE"):
             raise OSError("SMOOTHJAX_OFFLINE is set")
         pooch.get_logger().setLevel(logging.WARNING)
@@ -58,7 +69,7 @@ def fetch(
         listing = "".join(f"\n  {remote.url}" for remote in remotes)
         raise DataUnavailableError(
             f"{dataset} is not on disk and could not be downloaded ({cause}). "
-            f"Put these files in {places[0]}{hint}:{listing}"
+            f"Put these files in {own[0]}{hint}:{listing}"
         ) from error
     return folder
 

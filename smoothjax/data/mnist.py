@@ -1,18 +1,20 @@
 """MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Zalando), from their original files."""
 
+import contextlib
 import gzip
 import hashlib
 import math
 import struct
 import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from smoothjax import _files
-from smoothjax.data import download
-from smoothjax.data.splits import ArraySplit
+from smoothjax.data import download, npz
+from smoothjax.data.splits import ArraySplit, Expected
 
 _FILES = (
     "train-images-idx3-ubyte",
@@ -20,6 +22,10 @@ _FILES = (
     "t10k-images-idx3-ubyte",
     "t10k-labels-idx1-ubyte",
 )
+
+
+_PARTS = {"train": (0, 1), "test": (2, 3)}
+_ELSEWHERE = {"mnist": ("MNIST/raw",), "fashion_mnist": ("FashionMNIST/raw", "fashion-mnist")}
 
 
 class Source(NamedTuple):
@@ -87,20 +93,52 @@ def load(dataset: str, split: str) -> ArraySplit:
         download.Remote(f"{source.url}/{name}.gz", sha)
         for name, sha in zip(_FILES, source.compressed, strict=True)
     ]
-    places = download.folders(dataset) + ([source.system_folder] if source.system_folder else [])
+    own = download.folders(dataset)
+    places = download.places(dataset, *_ELSEWHERE[dataset], "raw")
+    places += [source.system_folder] if source.system_folder else []
     hint = ", or install Debian's dataset-fashion-mnist" if source.system_folder else ""
-    arrays = []
-    for index in (0, 1) if split == "train" else (2, 3):
-        candidates = (place / (_FILES[index] + end) for place in places for end in (".gz", ""))
-        path = next((candidate for candidate in candidates if candidate.is_file()), None)
-        if path is None:
-            path = download.fetch(dataset, remotes, [remotes[index]], hint) / remotes[index].name
-        arrays.append(read_idx(path, source.contents[index]))
-    return ArraySplit(arrays[0][..., None], arrays[1], classes=source.classes)
+
+    def read(index: int) -> np.ndarray:
+        for path in _files_in(places, index):
+            # The two sets' files have the same names, so in a shared folder it may be the other.
+            with contextlib.suppress(*[ValueError] * (path.parent not in own)):
+                return read_idx(path, source.contents[index])
+        for path in filter(Path.is_file, (place / "mnist.npz" for place in places)):
+            with contextlib.suppress(ValueError):
+                return _read_keras(path, index, source.contents[index])
+        folder = download.fetch(dataset, remotes, [remotes[index]], hint)
+        return read_idx(folder / remotes[index].name, source.contents[index])
+
+    images, labels = map(read, _PARTS[split])
+    return ArraySplit(images[..., None], labels, classes=source.classes)
 
 
-def read_idx(path: Path, sha256: str) -> np.ndarray:
-    """An IDX file of bytes, gzipped or not, whose contents have this checksum."""
+def _files_in(places: Iterable[Path], index: int) -> Iterator[Path]:
+    names = (place / (_FILES[index] + end) for place in places for end in (".gz", ""))
+    return filter(Path.is_file, names)
+
+
+def load_folder(folder: Path, split: str) -> ArraySplit | None:
+    """The split from a folder of IDX files with MNIST's names, if this is one."""
+    paths = [next(_files_in((folder, folder / "raw"), index), None) for index in _PARTS[split]]
+    if not all(paths):
+        return None
+    images, labels = (read_idx(path, None) for path in paths if path)
+    return ArraySplit(images[..., None], labels)
+
+
+def _read_keras(path: Path, index: int, sha256: str) -> np.ndarray:
+    """One array of Keras's mnist.npz, if it is what the original file holds."""
+    data = npz.load(path, "train" if index < 2 else "test", Expected())
+    array = data.labels.astype(np.uint8) if index % 2 else data.x[..., 0]
+    header = struct.pack(f">3sB{array.ndim}I", b"\0\0\x08", array.ndim, *array.shape)
+    if hashlib.sha256(header + array.tobytes()).hexdigest() != sha256:
+        raise ValueError(f"{path} holds other data.")
+    return array
+
+
+def read_idx(path: Path, sha256: str | None) -> np.ndarray:
+    """An IDX file of bytes, gzipped or not, whose contents have this checksum if one is given."""
     try:
         with path.open("rb") as raw:
             file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
@@ -111,7 +149,9 @@ def read_idx(path: Path, sha256: str) -> np.ndarray:
             shape = struct.unpack(f">{header[3]}I", header[4:])
             _files.check_size(math.prod(shape), str(path))
             body = file.read(math.prod(shape) + 1)
-        if hashlib.sha256(header + body).hexdigest() != sha256:
+        if len(body) != math.prod(shape):
+            raise EOFError("wrong length")
+        if sha256 and hashlib.sha256(header + body).hexdigest() != sha256:
             raise EOFError("wrong checksum")
     except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
         raise ValueError(

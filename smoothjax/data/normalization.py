@@ -11,7 +11,7 @@ from smoothjax.data.splits import Split
 def fit_normalization(split: Split, sigma: float, pooled: bool = False) -> tuple[Any, Any]:
     """(mean, std) for each feature or channel, as the model sees it: with input noise `sigma`.
 
-    `pooled` gives images one pair for all channels, which the dense sampler needs.
+    `pooled` gives images one pair for all channels, with which the dense sampler is fastest.
     """
     tabular = len(split.input_shape) == 1 and split.input_range is None
     by_channel = len(split.input_shape) == 3 and not pooled

@@ -57,6 +57,7 @@ class Split(abc.ABC):
         classes: The class names in label order, where they are known.
         input_range: (0, 1) for images, None for features in units of their own.
         undivided: Whether the source has no splits, so that this is all of it.
+        table: How a table was read and standardised, as JSON values that a model keeps.
     """
 
     labels: np.ndarray
@@ -65,6 +66,16 @@ class Split(abc.ABC):
     classes: tuple[str, ...] | None = None
     input_range: tuple[float, float] | None = UNIT_RANGE
     undivided: bool = False
+    table: dict[str, Any] | None = None
+
+    @property
+    def units(self) -> str:
+        """What a distance between its inputs is measured in, to follow "L2 distance"."""
+        if self.table and "std" in self.table:
+            return "in standard deviations of each feature"
+        if self.input_range == UNIT_RANGE:
+            return "between images with pixels in [0, 1]"
+        return "in the inputs' own units"
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -143,7 +154,7 @@ class ArraySplit(Split):
 
     def subset(self, indices: Any) -> "ArraySplit":
         part = ArraySplit(self.x[indices], self.labels[indices], self.num_classes, self.classes)
-        part.input_range = self.input_range
+        part.input_range, part.table = self.input_range, self.table
         return part
 
 
@@ -151,7 +162,7 @@ class _Subset(Split):
     def __init__(self, whole: Split, indices: np.ndarray) -> None:
         self._whole, self._indices, self.labels = whole, indices, whole.labels[indices]
         self.input_shape, self.input_range = whole.input_shape, whole.input_range
-        self.num_classes, self.classes = whole.num_classes, whole.classes
+        self.num_classes, self.classes, self.table = whole.num_classes, whole.classes, whole.table
 
     def inputs(self, indices: Any, seed: tuple[int, ...] | None = None) -> np.ndarray:
         return self._whole.inputs(self._indices[indices], seed)

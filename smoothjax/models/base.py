@@ -25,6 +25,7 @@ class Provenance(NamedTuple):
     sigma: float | None
     training_data: frozenset[str] = frozenset()
     binding: bool = True
+    noise: str = "gaussian"
 
 
 class Network(nn.Module, kw_only=True):

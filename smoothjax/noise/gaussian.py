@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from smoothjax.noise.base import Noise
+from smoothjax.noise.base import DOWN, Noise, rates
 
-_DOWN = 1 - 1e-13
 _REACH = 5.0  # Float32 normals stop at 5.2, so votes cannot tell what lies further out.
 
 
@@ -22,11 +21,11 @@ def gaussian_radius(
     (Cohen et al., 2019, Theorem 1). Each quantile counts for at most 5, so no radius passes
     5 sigma: the noise is drawn in float32, which has no tail beyond 5.2 sigma.
     """
-    top, other = _pair(p_lower, p_upper)
+    top, other = rates(p_lower, p_upper)
     with np.errstate(invalid="ignore"):
         high, low = (np.clip(special.ndtri(p), -_REACH, _REACH) for p in (top, other))
         half_gap = (high - low) / 2
-        return np.where(top > other, np.asarray(sigma, np.float64) * half_gap * _DOWN, 0.0)
+        return np.where(top > other, np.asarray(sigma, np.float64) * half_gap * DOWN, 0.0)
 
 
 def kl_radius(p_lower: ArrayLike, sigma: ArrayLike, p_upper: ArrayLike | None = None) -> np.ndarray:
@@ -34,23 +33,14 @@ def kl_radius(p_lower: ArrayLike, sigma: ArrayLike, p_upper: ArrayLike | None = 
 
     pB is `p_upper`, by default 1 - p_lower. It never exceeds `gaussian_radius`.
     """
-    top, other = _pair(p_lower, p_upper)
+    top, other = rates(p_lower, p_upper)
     with np.errstate(invalid="ignore", divide="ignore"):
         # 1 - gap^2, arranged so that neither end of its range cancels.
         gap = (top - other) / (np.sqrt(top) + np.sqrt(other))
         rest = (1 - top - other) + 2 * np.sqrt(top * other)
         divergence = -np.where(gap < 0.5, np.log1p(-(gap**2)), np.log(rest))
-        radius = np.asarray(sigma, np.float64) * np.sqrt(2 * divergence) * _DOWN
+        radius = np.asarray(sigma, np.float64) * np.sqrt(2 * divergence) * DOWN
     return np.where(top > other, np.minimum(radius, gaussian_radius(top, sigma, other)), 0.0)
-
-
-def _pair(p_lower: ArrayLike, p_upper: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
-    top = np.asarray(p_lower, np.float64)
-    other = 1 - top if p_upper is None else np.asarray(p_upper, np.float64)
-    for name, value in (("p_lower", top), ("p_upper", other)):
-        if ((value < 0) | (value > 1)).any():
-            raise ValueError(f"{name} must lie in [0, 1], got {value}.")
-    return top, np.minimum(other, 1 - top)
 
 
 class GaussianNoise(Noise):

@@ -2,12 +2,14 @@
 
 from smoothjax.results.logs import Log, merge_logs, read_log
 from smoothjax.results.metrics import average_radius, certified_accuracy, envelope, summarize
+from smoothjax.results.paired import compare
 from smoothjax.results.reports import report
 
 __all__ = [
     "Log",
     "average_radius",
     "certified_accuracy",
+    "compare",
     "envelope",
     "merge_logs",
     "read_log",

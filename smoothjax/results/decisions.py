@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from smoothjax import _checks
-from smoothjax.noise import GAUSSIAN, Noise
+from smoothjax.noise import GAUSSIAN, Noise, name_of
 from smoothjax.results import confidence
 
 ABSTAIN = -1
@@ -23,6 +23,11 @@ class Rule(NamedTuple):
 
     def checked(self, noise: Noise = GAUSSIAN) -> "Rule":
         """This rule, if it can certify anything."""
+        if self.formula in GAUSSIAN.formulas and self.formula not in noise.formulas:
+            raise ValueError(
+                f'formula="{self.formula}" holds for Gaussian noise only, and this is '
+                f"{name_of(noise)} noise. Leave the formula out."
+            )
         rule = Rule(
             _checks.whole("n", self.n, maximum=MAX_VOTES),
             _checks.probability("alpha", self.alpha),

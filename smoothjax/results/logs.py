@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from smoothjax import _files, _schemas
-from smoothjax.results import parsing
+from smoothjax import _checks, _files, _schemas
+from smoothjax.noise import named
+from smoothjax.results import norms, parsing
 from smoothjax.results.decisions import ABSTAIN, Rule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FIELD = ("idx", "label", "predict", "radius", "correct", "time")
 _VOTES = ("selected", "count", "runner_up_count", "n")
+_RADII = ("radius", "at_radius", "top_radius")
 COLUMNS = {
     "certify": (*_FIELD, *_VOTES, "p_lower"),
     "certify_at": (*_FIELD, "selected", "n", "at_radius"),
@@ -35,6 +37,11 @@ IDENTITY = (
 )
 
 
+def format_version(noise: str) -> int:
+    """A reader of version 1 takes every log to be Gaussian, so it must refuse the others."""
+    return 1 if noise == "gaussian" else FORMAT_VERSION
+
+
 def settings_path(log: Path) -> Path:
     """Where a log's settings file is. Not LOG.json, where `report --json` is often sent."""
     return log.with_name(log.name + ".settings.json")
@@ -50,7 +57,9 @@ def read_settings(log: Path) -> dict[str, Any] | None:
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], *more: str) -> list[str]:
     """What keeps two runs from giving the same rows, among `IDENTITY` and `more`."""
-    changed = _files.differences(stored, {name: wanted[name] for name in (*IDENTITY, *more)})
+    stored, wanted = ({"noise": "gaussian", **meta} for meta in (stored, wanted))
+    names = ("noise", *IDENTITY, *more)
+    changed = _files.differences(stored, {name: wanted[name] for name in names})
     old, new = (np.array(meta.get("model_probe") or ()) for meta in (stored, wanted))
     if not changed and old.size and new.size:
         slack = wanted.get("model_probe_tolerance", 0)
@@ -85,12 +94,14 @@ class Log:
         columns: Arrays by column name. `time` is not read.
         meta: The settings file, or None for a log without one.
         cut_off: Whether an incomplete last line was left out.
+        converted: After `in_norm`, the norm that was certified and the factor on its radii.
     """
 
     name: str
     columns: dict[str, np.ndarray]
     meta: dict[str, Any] | None = None
     cut_off: bool = False
+    converted: tuple[str, float] | None = None
 
     def __len__(self) -> int:
         return len(self.columns["idx"])
@@ -105,6 +116,52 @@ class Log:
             if column in self.columns or (self.meta and self.meta["kind"] == kind):
                 return kind
         return "certify" if "radius" in self.columns else "predict"
+
+    @property
+    def noise(self) -> str:
+        """The kind of input noise. An L2 log that records none is Gaussian."""
+        own = self.converted[0] if self.converted else self.norm
+        return (self.meta or {}).get("noise", "gaussian" if own == "l2" else "unknown")
+
+    @property
+    def norm(self) -> str:
+        """The norm of its radii: "l1", "l2" or "linf"."""
+        if "norm" in self.columns and len(self):
+            return str(self["norm"][0])
+        return (self.meta or {}).get("norm", "l2")
+
+    def in_norm(self, norm: str, dimension: int | None = None) -> "Log":
+        """The radii in another norm that its own imply.
+
+        A larger norm, such as L-infinity from L2, needs the number of values in one input. Give
+        it as `dimension` if the log does not record it.
+        """
+        meta, _ = self.meta or {}, _checks.one_of("norm", norm, norms.LABELS)
+        if norm == self.norm or self.kind == "predict":
+            return self
+        size = meta.get("input_size") or norms.INPUT_SIZES.get(meta.get("dataset", ""))
+        if dimension is not None and _checks.whole("dimension", dimension) != (size or dimension):
+            raise ValueError(f"{self.name} is about inputs of {size} values, not {dimension}.")
+        if (factor := norms.factor(self.norm, norm, size or dimension)) is None:
+            raise ValueError(
+                f"{self.name} does not record the size of an input, which {norms.LABELS[norm]} "
+                "radii need. Give it with --dimension, such as 3072 for CIFAR-10."
+            )
+        columns = {name: factor * self[name] for name in _RADII if name in self.columns}
+        asked = [name for name in ("radius", "radii") if name in self.settings]
+        settings = {name: np.multiply(factor, self.settings[name]).tolist() for name in asked}
+        source, before = self.converted or (self.norm, 1.0)
+        return dataclasses.replace(
+            self,
+            columns=self.columns | columns | {"norm": np.full(len(self), norm)},
+            meta=self.meta and meta | {"norm": norm, "settings": self.settings | settings},
+            converted=(source, before * factor),
+        )
+
+    def radius_of(self, rule: Rule, count: Any, other: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`rule.apply` under this log's noise, in its norm."""
+        radius, p_lower = rule.apply(count, other, self.settings["sigma"], named(self.noise))
+        return radius * (self.converted[1] if self.converted else 1), p_lower
 
     @property
     def radii(self) -> list[float] | None:
@@ -155,8 +212,8 @@ class Log:
             )
         changes: dict[str, Any] = {"formula": formula, "alpha": alpha}
         changes = {name: value for name, value in changes.items() if value is not None}
-        rule = self.rule._replace(**changes).checked()
-        radius, p_lower = rule.apply(self["count"], self["runner_up_count"], self.settings["sigma"])
+        rule = self.rule._replace(**changes).checked(named(self.noise))
+        radius, p_lower = self.radius_of(rule, self["count"], self["runner_up_count"])
         predict = np.where(radius > 0, self["selected"], ABSTAIN)
         columns = self.columns | {
             "radius": radius,
@@ -192,6 +249,7 @@ def merge_logs(logs: Sequence[Log]) -> Log:
             changed = differences(first.meta, log.meta)
         else:
             changed = _files.differences(first.settings, log.settings)
+        changed += ["their norms differ"] * (log.norm != first.norm)
         if changed:
             raise ValueError(f"{log.name} does not belong with {first.name}: {'; '.join(changed)}.")
     for a, b in itertools.combinations(logs, 2):
@@ -214,4 +272,5 @@ def merge_logs(logs: Sequence[Log]) -> Log:
         {name: column[order] for name, column in columns.items()},
         meta,
         any(log.cut_off for log in logs),
+        first.converted,
     )

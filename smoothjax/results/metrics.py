@@ -1,16 +1,18 @@
 """The numbers that a report gives for logs."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from smoothjax import _checks
-from smoothjax.results import confidence
+from smoothjax.results import confidence, norms
 from smoothjax.results.decisions import ABSTAIN
 from smoothjax.results.logs import Log
 
 DEFAULT_RADII = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)
+_LINF_RADII = tuple(levels / 255 for levels in (0, 1, 2, 4, 8, 16))
 _UNKNOWN_UNITS = "L2 distance in the units of the certified inputs (not recorded in this log)"
 
 
@@ -45,7 +47,7 @@ def envelope(logs: Sequence[Log], radii: Sequence[float] | np.ndarray) -> np.nda
 def radius_cap(log: Log) -> float | None:
     """The radius of a unanimous vote. Without settings, the largest radius if it recurs."""
     if rule := log.rule:
-        return float(rule.apply(rule.n, 0, log.settings["sigma"])[0])
+        return float(log.radius_of(rule, rule.n, 0)[0])
     if log.kind != "certify" or not len(log):
         return None
     largest = float(log["radius"].max())
@@ -56,7 +58,8 @@ def _listed(values: np.ndarray) -> list[float | None]:
     return [None if np.isnan(value) else value for value in values.tolist()]
 
 
-def _interval(share: float | None, size: int, level: float) -> list[float] | None:
+def interval(share: float | None, size: int, level: float) -> list[float] | None:
+    """The Clopper-Pearson interval of a share of `size` inputs."""
     if share is None:
         return None
     hits, tail = round(share * size), (1 - level) / 2
@@ -67,7 +70,15 @@ def _interval(share: float | None, size: int, level: float) -> list[float] | Non
 def default_radii(logs: Sequence[Log]) -> list[float]:
     """The field's usual radii, and those of any logs with early stopping."""
     own = {radius for log in logs for radius in log.radii or ()}
-    return sorted(own | set(DEFAULT_RADII if any(log.kind == "certify" for log in logs) else ()))
+    usual = _LINF_RADII if any(log.norm == "linf" for log in logs) else DEFAULT_RADII
+    return sorted(own | set(usual if any(log.kind == "certify" for log in logs) else ()))
+
+
+def units(log: Log) -> str:
+    """What a radius of 1 means, as a phrase that begins with the norm."""
+    scale = (log.meta or {}).get("units", _UNKNOWN_UNITS).partition(" ")[2]
+    origin = f", converted from {norms.LABELS[log.converted[0]]}" if log.converted else ""
+    return f"{norms.LABELS[log.norm]} {scale}{origin}"
 
 
 def summarize(
@@ -84,7 +95,7 @@ def summarize(
     per_class = []
     for label in np.unique(log["label"]).tolist():
         rows = log["label"] == label
-        part = Log(log.name, {name: values[rows] for name, values in log.columns.items()}, log.meta)
+        part = dataclasses.replace(log, columns={k: v[rows] for k, v in log.columns.items()})
         per_class.append({"label": label} | _basics(part, radii))
     return {
         "log": log.name,
@@ -93,12 +104,14 @@ def summarize(
         "planned": log.planned,
         "radii": radii,
         **_basics(log, radii),
-        "intervals": [_interval(share, len(log), level) for share in shares],
+        "intervals": [interval(share, len(log), level) for share in shares],
         "interval_level": level,
         "majority_baseline": max((part["examples"] / len(log) for part in per_class), default=None),
         "radius_cap": cap,
         "past_cap": [cap is not None and radius > cap for radius in radii],
-        "units": (log.meta or {}).get("units", _UNKNOWN_UNITS),
+        "units": units(log),
+        "noise": log.noise,
+        "norm": log.norm,
         "settings": log.settings,
         "per_class": per_class,
         "notes": _notes(log),
@@ -173,6 +186,14 @@ def likely_cause(log: Log) -> str | None:
     return f"Almost every input {what}. Likely cause: {cause}."
 
 
+def on_the_same_inputs(logs: Sequence[Log]) -> bool:
+    """Whether the logs hold the same examples, as far as their rows and settings tell."""
+    examples = {frozenset(zip(g["idx"].tolist(), g["label"].tolist(), strict=True)) for g in logs}
+    # A digest covers the planned inputs of all shards, in their order.
+    digests = {(str(g.meta["indices"]), g.meta["data_sha256"]) for g in logs if g.meta}
+    return len(examples) == 1 and len(digests) == len(dict(digests))
+
+
 def comparison_notes(logs: Sequence[Log]) -> list[str]:
     """What keeps these logs from being compared like for like."""
     notes = []
@@ -182,8 +203,9 @@ def comparison_notes(logs: Sequence[Log]) -> list[str]:
             notes.append(f"The logs differ in {name}: {', '.join(map(str, sorted(values)))}.")
     if any(log.meta for log in logs) and not all(log.meta for log in logs):
         notes.append("Some logs record no settings, so their n, alpha and formula may differ.")
-    examples = {frozenset(zip(g["idx"].tolist(), g["label"].tolist(), strict=True)) for g in logs}
-    if len(examples) > 1:
-        sizes = ", ".join(f"{len(log):,}" for log in logs)
+    if len(kinds := dict.fromkeys(log.noise for log in logs)) > 1:
+        notes.append(f"The logs differ in noise: {', '.join(kinds)}.")
+    if not on_the_same_inputs(logs):
+        sizes = ", ".join(dict.fromkeys(f"{len(log):,}" for log in logs))
         notes.append(f"The logs cover different inputs ({sizes} examples); mind the intervals.")
     return notes

@@ -1,16 +1,15 @@
 """Reading a log's table, as our writer, the field's scripts or a spreadsheet left it."""
 
 import csv
-import io
 import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import webencodings
 
 from smoothjax import _checks, _files
+from smoothjax.results import norms
 
 _REQUIRED = ("idx", "label", "predict", "correct")
 _INTEGERS = ("idx", "label", "predict", "selected", "count", "runner_up_count", "n")
@@ -28,7 +27,7 @@ Row = tuple[int, list[str]]  # line number, cells
 
 def parse(path: Path) -> tuple[dict[str, np.ndarray], bool]:
     """The known columns, and whether an incomplete last line was left out."""
-    lines = _lines(path)
+    lines = _files.text_lines(path)
     start, delimiter, header = _find_header(lines, path)
     rows = [
         (number, cells)
@@ -58,17 +57,10 @@ def parse(path: Path) -> tuple[dict[str, np.ndarray], bool]:
     columns = {name: table.integers(name) for name in _INTEGERS if name in header}
     columns["correct"] = table.truths("correct")
     columns |= {name: table.reals(name, columns["correct"]) for name in _REALS if name in header}
+    if "norm" in header and (norm := table.norm()):
+        columns["norm"] = np.full(len(rows), norm)
     table.check(columns)
     return columns, cut_off
-
-
-def _lines(path: Path) -> list[str]:
-    _files.check_size(path.stat().st_size, str(path))
-    content = path.read_bytes()
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise ValueError(f"{path} is a workbook or an archive. Save the log as TSV or CSV text.")
-    text, _ = webencodings.decode(content, "utf-8")
-    return io.StringIO(text.rstrip("\x1a"), newline=None).readlines()
 
 
 def _with_radius(header: list[str], path: Path) -> list[str]:
@@ -169,6 +161,15 @@ class _Table:
                 raise self.fail(row, column, "not 0, 1, TRUE or FALSE")
             values.append(number[1] == "1" if number else _TRUTHS[cell.lower()])
         return np.array(values, bool)
+
+    def norm(self) -> str | None:
+        """The norm that the column of that name gives. Another tool's may hold something else."""
+        cells = [cell.lower() for cell in self.cells["norm"]]
+        if (named := next((cell for cell in cells if cell in norms.LABELS), None)) is not None:
+            for row, cell in enumerate(cells):
+                if cell != named:
+                    raise self.fail(row, "norm", f"but other rows are in {named}")
+        return named
 
     def check(self, columns: dict[str, np.ndarray]) -> None:
         """Refuse rows that contradict themselves or each other."""

@@ -4,16 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from matplotlib.transforms import ScaledTranslation
 
 from smoothjax import _files
-from smoothjax.results import metrics, tables
+from smoothjax.results import groups, metrics, norms, tables
 from smoothjax.results.logs import Log
 
 FORMATS = (".png", ".pdf", ".svg")
+_DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 2)), (0, (1, 3)))
+_MARKERS = "osD^P"
 
 
 def panels(
@@ -35,7 +39,8 @@ def save(figure: Figure, path: _files.PathLike) -> None:
     path = Path(path)
     check_format(path)
     _files.require_writable(path.parent)
-    with _files.replacing(path) as temporary:
+    # Journals refuse Matplotlib's default Type 3 fonts.
+    with _files.replacing(path) as temporary, matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=130)
 
 
@@ -47,44 +52,130 @@ def radius_grid(logs: Sequence[Log]) -> np.ndarray:
     return np.linspace(0, 1.05 * largest or 1, 400)
 
 
+def styles(count: int) -> list[dict[str, Any]]:
+    """For each curve a colour of its own, and dashes and a marker that survive greyscale."""
+    few = matplotlib.colormaps["tab10"](range(count))
+    colours = few if count <= 10 else matplotlib.colormaps["turbo"](np.linspace(0.03, 0.97, count))
+    return [
+        {
+            "color": tuple(c),
+            "linestyle": _DASHES[i % len(_DASHES)],
+            "marker": _MARKERS[i % len(_MARKERS)],
+        }
+        for i, c in enumerate(colours)
+    ]
+
+
 def legend(axes: Axes, **options: Any) -> None:
-    """A legend of all labelled lines, whose labels stay text whatever characters they hold."""
+    """A legend of all labelled lines, whose labels stay text whatever characters they hold.
+
+    By default it stands below the axes, off the curves.
+    """
     lines = [line for line in axes.lines if line.get_gid()]
-    box = axes.legend(lines, ["label"] * len(lines), fontsize=8, **options)
-    for text, line in zip(box.get_texts(), lines, strict=True):
-        text.set(text=tables.escape(str(line.get_gid()), "text"), parse_math=False, usetex=False)
+    labels = [tables.escape(str(line.get_gid()), "text") for line in lines]
+    if "loc" not in options:
+        columns = 2 if max(map(len, labels), default=0) <= 34 else 1
+        below = axes.transAxes + ScaledTranslation(0, -0.5, axes.figure.dpi_scale_trans)
+        options |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+        options = {"ncols": columns, "frameon": False} | options
+    box = axes.legend(lines, ["label"] * len(lines), fontsize=8, handlelength=3.5, **options)
+    for text, line, label in zip(box.get_texts(), lines, labels, strict=True):
+        text.set(text=label, parse_math=False, usetex=False)
         line.set_gid(None)
 
 
-def style_accuracy(axes: Axes, title: str = "") -> None:
-    """Labels and limits for certified accuracy against radius."""
-    axes.set(xlabel="L2 radius", ylabel="certified accuracy", ylim=(0, 1), xlim=(0, None))
+def style_accuracy(axes: Axes, title: str = "", xlabel: str = "L2 radius") -> None:
+    """Labels, limits and the legend for certified accuracy against radius."""
+    axes.set(xlabel=xlabel, ylabel="certified accuracy", ylim=(0, 1), xlim=(0, None))
     axes.set_title(tables.escape(title, "text"), fontsize=10, parse_math=False)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
-    legend(axes, loc="best")
+    legend(axes)
 
 
-def _label(log: Log) -> str:
-    return log.name + (" (unfinished)" if log.finished is False else "")
+def _label(row: groups.Row) -> str:
+    sigma = f", σ = {row.sigma:g}" if row.sigma is not None else ""
+    count = f" ({len(row.logs)} logs)" if len(row.logs) > 1 else ""
+    return row.label + sigma + count + " (unfinished)" * row.unfinished
 
 
-def plot_curves(logs: Sequence[Log], envelope: bool = False, title: str = "") -> Figure:
-    """Certified accuracy against radius. A log with early stopping is a point a radius."""
-    if blind := [log.name for log in logs if log.kind == "predict"]:
+def draw_row(
+    axes: Axes, row: groups.Row, grid: np.ndarray, level: float = 0.95, **style: Any
+) -> bool:
+    """The row's mean curve, and whether it ends in a mark for the cap that n puts on it.
+
+    Its band is the standard deviation over several logs, or one log's interval at `level`.
+    """
+    stopped = sorted({radius for log in row.logs for radius in log.radii or ()})
+    caps = [] if stopped else [cap for cap in map(metrics.radius_cap, row.logs) if cap]
+    radii = np.array(stopped) if stopped else np.union1d(grid, [*caps, *np.nextafter(caps, np.inf)])
+    curves = row.curves(radii)
+    mean, colour = curves.mean(0), style["color"]
+    if len(curves) > 1:
+        low, high = mean + np.array([[-1], [1]]) * curves.std(0, ddof=1)
+    else:
+        spans = (
+            None if np.isnan(s) else metrics.interval(s, len(row.logs[0]), level) for s in mean
+        )
+        low, high = np.transpose([span or (np.nan, np.nan) for span in spans])
+    if stopped:
+        axes.plot(radii, mean, **style | {"linestyle": "none"})
+        axes.vlines(radii, low, high, color=colour, linewidth=1)
+        return False
+    axes.plot(radii, mean, **{"markevery": 0.12, "markersize": 3.5} | style)
+    axes.fill_between(radii, low, high, where=mean > 0, color=colour, alpha=0.18, linewidth=0)
+    height = row.curves([min(caps)]).mean() if caps else 0
+    if height > 0:
+        axes.plot(min(caps), height, "v", color=colour, markeredgecolor="black", markersize=6)
+    return bool(height > 0)
+
+
+def explain_caps(axes: Axes) -> None:
+    """The legend's entry for the marks of `draw_row`."""
+    mark = {"color": "white", "markeredgecolor": "black", "gid": "the most that n can certify"}
+    axes.plot([], [], "v", **mark)  # type: ignore[arg-type]
+
+
+def _radius_label(log: Log) -> str:
+    standardized = "standard deviations" in metrics.units(log)
+    return f"{norms.LABELS[log.norm]} radius" + ", in standard deviations" * standardized
+
+
+def plot_curves(
+    logs: groups.Sources,
+    envelope: bool = False,
+    title: str = "",
+    *,
+    level: float = 0.95,
+    norm: str | None = None,
+    dimension: int | None = None,
+) -> Figure:
+    """Certified accuracy against radius, for logs or groups as in `report`.
+
+    A band is a log's interval, or the standard deviation over a group's logs. A log with early
+    stopping is a point a radius.
+    """
+    rows = groups.rows_of(logs, norm, dimension)
+    opened = [log for row in rows for log in row.logs]
+    if blind := [log.name for log in opened if log.kind == "predict"]:
         raise ValueError(f"{blind[0]} is a predict log: it has no radii to plot.")
     figure, axes = panels(width=6.4)
-    grid = radius_grid(logs)
-    for log in logs:
-        radii, style = (grid, "-") if log.radii is None else (log.radii, "o")
-        axes.plot(radii, metrics.certified_accuracy(log, radii), style, gid=_label(log))
-    if envelope:
-        label = "envelope (no single classifier)"
-        style = "k--"
-        if all(log.radii is not None for log in logs):
-            grid, style = np.array(metrics.default_radii(logs)), "k_"
-        axes.plot(grid, metrics.envelope(logs, grid), style, linewidth=1, gid=label)
-    style_accuracy(axes, title)
+    figure.set_figheight(4 + 0.12 * len(rows))
+    grid, envelopes = radius_grid(opened), groups.envelopes(rows) if envelope else {}
+    looks = styles(len(rows) + len(envelopes))
+    pairs = zip(rows, looks, strict=False)
+    capped = [draw_row(axes, row, grid, level, gid=_label(row), **look) for row, look in pairs]
+    for (group, members), look in zip(envelopes.items(), looks[len(rows) :], strict=True):
+        own = [log for row in members for log in row.logs]
+        points = all(log.radii is not None for log in own)
+        radii = np.array(metrics.default_radii(own)) if points else grid
+        look |= {"linestyle": "none", "marker": "_", "markersize": 14} if points else {"marker": ""}
+        label = "envelope (no single classifier)" if group is None else f"{group}, envelope"
+        best = groups.best_mean(members, radii)
+        axes.plot(radii, best, linewidth=3.5, alpha=0.55, zorder=1.5, gid=label, **look)
+    if any(capped):
+        explain_caps(axes)
+    style_accuracy(axes, title, _radius_label(opened[0]))
     return figure
 
 
@@ -96,10 +187,19 @@ def plot_p_lower(logs: Sequence[Log]) -> Figure:
     if blind := [log.name for log in logs if "p_lower" not in log.columns]:
         raise ValueError(f"{blind[0]} has no p_lower column. Only smoothjax certify logs have one.")
     figure, axes = panels(width=6.4)
-    for log in filter(len, logs):
+    labels = groups.short_labels([log.name for log in logs])
+    for log, label, look in zip(logs, labels, styles(len(logs)), strict=True):
+        if not len(log):
+            continue
+        row = groups.Row(label, [log], False)
         levels = np.sort(np.where(log["selected"] == log["label"], log["p_lower"], 0))
         shares = 1 - np.arange(len(log) + 1) / len(log)
-        axes.step(np.append(levels, levels[-1]).clip(0.01), shares, gid=_label(log))
+        axes.step(
+            np.append(levels, levels[-1]).clip(0.01),
+            shares,
+            gid=_label(row),
+            **look | {"marker": ""},
+        )
     axes.axvline(0.5, color="grey", linewidth=0.8)
     axes.set(xscale="logit", xlabel="p_lower of the true class", ylim=(0, 1))
     axes.set(ylabel="inputs at or above it")

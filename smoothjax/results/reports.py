@@ -1,136 +1,131 @@
-"""A report on several logs, in any format."""
+"""A report on several logs, or groups of logs, in any format."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
-from smoothjax import _checks, _files
-from smoothjax.results import metrics, tables
-from smoothjax.results.logs import Log, read_log
+import numpy as np
+
+from smoothjax import _checks
+from smoothjax.results import groups, layout, metrics, paired, tables
+from smoothjax.results.groups import Row
+from smoothjax.results.layout import Summary
 
 FORMATS = (*tables.FORMATS, "json")
-Summary = dict[str, Any]
 
 
 def report(
-    logs: Sequence[Log | _files.PathLike],
+    logs: groups.Sources,
     radii: Sequence[float] | None = None,
     *,
     format: str = "text",
     per_class: bool = False,
     envelope: bool = False,
     level: float = 0.95,
+    norm: str | None = None,
+    dimension: int | None = None,
 ) -> str:
     """Certified accuracy with its intervals, ACR, abstentions and caveats for each log.
 
+    Two logs on the same inputs also get their paired difference.
+
     Args:
-        logs: Logs or their paths.
+        logs: Logs or their paths. Or groups, as a dict from each name to a pattern such as
+            "logs/plain-*.tsv", or to a list of logs or patterns. A group is a row for each sigma
+            in it, with the mean and the standard deviation over its logs.
         format: "text", "markdown", "latex", "csv", or "json" for a list of `summarize` results.
         per_class: Add a row for each class. JSON always has them.
-        envelope: Add the best certified accuracy of any log at each radius.
+        envelope: Add the best certified accuracy of any log at each radius. For each group, it
+            is the best of its sigmas' means.
         level: The confidence level of the intervals.
+        norm: Convert the radii to "l1", "l2" or "linf". Logs in different norms need it.
+        dimension: The number of values in an input, where `norm` needs it and a log lacks it.
     """
     _checks.one_of("format", format, FORMATS)
-    logs = [logs] if isinstance(logs, Log | str) or hasattr(logs, "__fspath__") else logs  # type: ignore[list-item]
-    opened = [log if isinstance(log, Log) else read_log(log) for log in logs]
-    if not opened:
-        raise ValueError("A report needs at least one log.")
+    rows = groups.rows_of(logs, norm, dimension)
+    opened = [log for row in rows for log in row.logs]
     if not any(map(len, opened)):
         raise ValueError(f"{opened[0].name} has no rows yet: the run is unfinished.")
     radii = metrics.default_radii(opened) if radii is None else list(radii)
-    summaries = [metrics.summarize(log, radii, level) for log in opened]
-    if envelope:
-        summaries.append(_envelope(summaries))
+    summaries = [_summarize(row, radii, level) for row in rows]
+    if len(rows) == len(opened) == 2 and radii and paired.can_compare(*opened):
+        summaries[1]["paired"] = paired.compare(opened[0], opened[1], radii, level)
+    for group, members in groups.envelopes(rows).items() if envelope else ():
+        summaries.append(_envelope(group, members, summaries[0]["radii"]))
     shared = metrics.comparison_notes(opened)
     if format in ("json", "csv"):
         summaries = [summary | {"notes": summary["notes"] + shared} for summary in summaries]
     if format == "json":
         return json.dumps(summaries, indent=1, allow_nan=False) + "\n"
-    if per_class:
-        summaries = [row for summary in summaries for row in (summary, *_class_rows(summary))]
     if format == "csv":
-        return tables.render(_numbers(summaries, radii), "csv")
-    return tables.render(_readable(summaries, radii), format, _notes(summaries, level) + shared)
+        return tables.render(layout.numbers(summaries, per_class), "csv")
+    notes = layout.notes(summaries, level) + shared
+    return tables.render(layout.readable(summaries, per_class), format, notes)
 
 
-def _envelope(summaries: Sequence[Summary]) -> Summary:
-    columns = zip(*(summary["certified_accuracy"] for summary in summaries), strict=True)
+def _summarize(row: Row, radii: Sequence[float], level: float) -> Summary:
+    each = [metrics.summarize(log, radii, level) for log in row.logs]
+    notes = list(dict.fromkeys(note for summary in each for note in summary["notes"]))
+    if row.sigma is not None and not all(log.meta for log in row.logs):
+        notes.append("Sigma is not recorded, and was read from the file's name.")
+    about = {"label": row.label, "sigma": row.sigma, "notes": notes}
+    if not row.grouped:
+        return each[0] | about
+    caps = [summary["radius_cap"] for summary in each if summary["radius_cap"]]
+    if row.sigma is None and caps and max(caps) > 1.1 * min(caps):
+        notes.append(
+            "These logs record no sigma, and their largest radii differ. If their sigmas do too, "
+            "give each sigma a group of its own."
+        )
+    if len(units := dict.fromkeys(summary["units"] for summary in each)) > 1:
+        notes.append(f"The logs differ in their units: {'; '.join(units)}.")
+    by_class = {part["label"]: list[Summary]() for s in each for part in s["per_class"]}
+    for part in (part for summary in each for part in summary["per_class"]):
+        by_class[part["label"]].append(part)
     return {
-        "log": "envelope",
-        "kind": "envelope",
-        "finished": False if any(s["finished"] is False for s in summaries) else None,
-        "examples": None,
-        "acr": None,
-        "radii": summaries[0]["radii"],
-        "certified_accuracy": [max((v for v in c if v is not None), default=None) for c in columns],
-        "notes": ["The best log at each radius. It is no single classifier, and has no ACR."],
+        **{name: each[0][name] for name in ("kind", "radii", "units", "noise", "norm")},
+        **about,
+        "log": row.label,
+        "group": row.label,
+        "logs": [log.name for log in row.logs],
+        "count": len(each),
+        "finished": False if row.unfinished else all(log.finished for log in row.logs) or None,
+        **_means(each),
+        "majority_baseline": float(np.mean([summary["majority_baseline"] for summary in each])),
+        "radius_cap": min(caps, default=None),
+        "past_cap": np.any([summary["past_cap"] for summary in each], 0).tolist(),
+        "per_class": [{"label": label} | _means(by_class[label]) for label in sorted(by_class)],
     }
 
 
-def _class_rows(summary: Summary) -> list[Summary]:
-    inherited = {"finished": summary["finished"], "past_cap": summary.get("past_cap")}
-    return [
-        part | inherited | {"log": f"  class {part['label']}", "notes": []}
-        for part in summary.get("per_class", ())
-    ]
+def _plain(values: Any) -> Any:
+    """JSON values, with None for NaN."""
+    return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
 
 
-def _each(summary: Summary, name: str) -> list[Any]:
-    return summary.get(name) or [None] * len(summary["certified_accuracy"])
+def _means(summaries: Sequence[Summary]) -> Summary:
+    """The mean of each result, and its sample standard deviation, where all the logs have it."""
+    sizes = [summary["examples"] for summary in summaries]
+    found: Summary = {"examples": round(float(np.mean(sizes)))}
+    for name in ("acr", "accuracy", "abstentions", "certified_accuracy"):
+        values = np.array([summary[name] for summary in summaries], np.float64)
+        spread = values.std(0, ddof=1) if len(values) > 1 else np.full(values.shape[1:], np.nan)
+        found |= {name: _plain(values.mean(0)), f"{name}_std": _plain(spread)}
+    return found
 
 
-def _numbers(summaries: Sequence[Summary], radii: Sequence[float]) -> list[list[Any]]:
-    plain = ("log", "examples", "finished", "acr", "accuracy", "abstentions", "majority_baseline")
-    by_radius = [f"r={r:g}{end}" for r in radii for end in ("", " low", " high", " past cap")]
-    rows: list[list[Any]] = [[*plain, *by_radius, "units", "notes"]]
-    for summary in summaries:
-        row = [summary.get(name) for name in plain]
-        each = (_each(summary, name) for name in ("certified_accuracy", "intervals", "past_cap"))
-        for share, interval, past in zip(*each, strict=True):
-            row += [share, *(interval or (None, None)), past]
-        row += [summary.get("units"), " ".join(summary["notes"])]
-        rows.append(["" if value is None else value for value in row])
-    return rows
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}"
-
-
-def _readable(summaries: Sequence[Summary], radii: Sequence[float]) -> list[list[Any]]:
-    header = ["log", "examples", "ACR", "accuracy", "abstained", "baseline"]
-    rows: list[list[Any]] = [header + [f"r={radius:g}" for radius in radii]]
-    for summary in summaries:
-        shares = zip(summary["certified_accuracy"], _each(summary, "past_cap"), strict=True)
-        rows.append(
-            [
-                summary["log"] + (" (unfinished)" if summary["finished"] is False else ""),
-                summary["examples"] or "-",
-                "-" if summary["acr"] is None else f"{summary['acr']:.4f}",
-                _percent(summary.get("accuracy")),
-                summary.get("abstentions", "-"),
-                _percent(summary.get("majority_baseline")),
-                *(_percent(share) + ("*" if past else "") for share, past in shares),
-            ]
-        )
-        if any(intervals := summary.get("intervals", ())):
-            spans = ["-".join(map(_percent, pair)) if pair else "-" for pair in intervals]
-            rows.append(["  interval"] + [""] * (len(header) - 1) + spans)
-    return rows
-
-
-def _notes(summaries: Sequence[Summary], level: float) -> list[str]:
-    notes = [
-        f"Accuracies are in %, with {100 * level:g}% Clopper-Pearson intervals. The baseline "
-        "always answers the commonest class."
-    ]
-    units = dict.fromkeys(summary["units"] for summary in summaries if "units" in summary)
-    notes += [f"Radius: {text}." for text in units]
-    for summary in summaries:
-        if summary.get("radius_cap") and any(summary["past_cap"]):
-            notes.append(
-                f"* {summary['log']}: past the cap of {summary['radius_cap']:.4g}, the most that "
-                "its sigma and n can certify."
-            )
-        notes += [f"{summary['log']}: {note}" for note in summary["notes"]]
-    return notes
+def _envelope(group: str | None, rows: Sequence[Row], radii: Sequence[float]) -> Summary:
+    name = "envelope" if group is None else f"{group}, envelope"
+    best = "log" if group is None else "sigma's mean"
+    return {
+        "log": name,
+        "label": name,
+        **({} if group is None else {"group": group}),
+        "kind": "envelope",
+        "finished": False if any(row.unfinished for row in rows) else None,
+        "examples": None,
+        "acr": None,
+        "radii": radii,
+        "certified_accuracy": _plain(groups.best_mean(rows, radii)),
+        "notes": [f"The best {best} at each radius. It is no single classifier, and has no ACR."],
+    }

@@ -30,6 +30,25 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 }
 
 
+_BOLD = {"markdown": "**{}**", "latex": r"\textbf{{{}}}"}
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
+    "sigma tau upsilon phi chi psi omega"
+)
+# pdfLaTeX has no Greek in text, and names of methods often do.
+_LATEX |= {chr(0x3B1 + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split()) if name != "-"}
+_LATEX |= {"±": r"$\pm$", "²": r"$^2$", "∞": r"$\infty$"}
+
+
+class Best(str):
+    """A cell that Markdown and LaTeX set in bold."""
+
+
+def _cell(value: object, style: str) -> str:
+    text = escape(str(value), style)
+    return _BOLD.get(style, "{}").format(text) if isinstance(value, Best) else text
+
+
 def escape(text: str, style: str) -> str:
     """`text` on one line, with no character left that `style` would interpret."""
     text = "".join(char if char.isprintable() else " " for char in text)
@@ -37,7 +56,7 @@ def escape(text: str, style: str) -> str:
         text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
         return re.sub(r"([\\`*_\[\]|$~])", r"\\\1", text)
     if style == "latex":
-        return "".join(_LATEX.get(char, char) for char in text)
+        return re.sub(r"-(?=-)", "-{}", "".join(_LATEX.get(char, char) for char in text))
     if style == "csv" and re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"-[\d.e-]+", text):
         return "'" + text  # A spreadsheet would run it as a formula.
     return text
@@ -46,7 +65,7 @@ def escape(text: str, style: str) -> str:
 def render(rows: Sequence[Sequence[object]], style: str = "text", notes: Sequence[str] = ()) -> str:
     """A table whose first row is the header, with notes below it (none in CSV)."""
     _checks.one_of("format", style, FORMATS)
-    cells = [[escape(str(cell), style) for cell in row] for row in rows]
+    cells = [[_cell(cell, style) for cell in row] for row in rows]
     if style == "csv":
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(cells)

@@ -25,7 +25,9 @@ class LogWriter:
     def __init__(self, path: Path, meta: dict[str, Any], overwrite: bool) -> None:
         self.path, self.meta, self._overwrite = path, meta, overwrite
         self._partial = path.with_name(path.name + ".partial")
-        self._header = "\t".join(logs.COLUMNS[meta["kind"]]).encode() + b"\n"
+        # A table that has lost its settings file must not pass for L2.
+        self._names = (*logs.COLUMNS[meta["kind"]], *["norm"] * (meta.get("norm", "l2") != "l2"))
+        self._header = "\t".join(self._names).encode() + b"\n"
         identity = {name: meta[name] for name in (*logs.IDENTITY, "shard")}
         self._run = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
         self.done, self._size = 0, 0
@@ -84,9 +86,12 @@ class LogWriter:
         minutes, second = divmod(round(seconds / count, 6), 60)
         time = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{second:09.6f}"
         # A float's repr reads back exactly, so no radius is rounded up.
+        words = {"time": time, "norm": self.meta.get("norm", "")}
         cells = [
-            [time] * count if name == "time" else [repr(v) for v in (columns[name] + 0).tolist()]
-            for name in logs.COLUMNS[self.meta["kind"]]
+            [words[name]] * count
+            if name in words
+            else [repr(v) for v in (columns[name] + 0).tolist()]
+            for name in self._names
         ]
         text = "".join("\t".join(row) + "\n" for row in zip(*cells, strict=True)).encode()
         try:

@@ -9,6 +9,7 @@ import numpy as np
 from smoothjax import _checks, _trees
 from smoothjax._types import Inputs, Key
 from smoothjax.models.base import Provenance
+from smoothjax.noise import GAUSSIAN, NOISES, Noise, name_of
 
 _SPACING = 1e-3  # of sigma: coarser floats would swallow the noise
 
@@ -52,14 +53,16 @@ def as_inputs(x: Any) -> Any:
         return array.astype(jax.dtypes.canonicalize_dtype(float) if wide else "float32", copy=False)
 
 
-def usable_rows(x: Inputs, sigma: jax.Array) -> jax.Array:
+def usable_rows(x: Inputs, sigma: jax.Array, noise: Noise) -> jax.Array:
     """The traced form of `check_values`: which rows pass."""
     largest = jnp.abs(x).reshape(len(x), -1).max(1)
     finite = jnp.isfinite(x).reshape(len(x), -1).all(1)
+    if (misfits := noise.misfits(x)) is not None:
+        return ~misfits.reshape(len(x), -1).any(1)
     return finite & ((sigma == 0) | (jnp.spacing(largest) <= _SPACING * sigma))
 
 
-def check_values(x: np.ndarray, sigma: float) -> None:
+def check_values(x: np.ndarray, sigma: float, noise: Noise = GAUSSIAN) -> None:
     """Refuse inputs that are not finite, or too large for noise of size `sigma` to register."""
     rows = x.reshape(len(x), -1)
     largest = np.maximum(rows.max(1), -rows.min(1))
@@ -68,10 +71,16 @@ def check_values(x: np.ndarray, sigma: float) -> None:
             f"x holds NaN or infinite values in {bad.size} of {len(x)} inputs, first in input "
             f"{bad[0]}. Remove or repair them."
         )
-    if sigma > 0 and (spacing := np.spacing(largest.max())) > _SPACING * sigma:
+    if (misfits := noise.misfits(rows)) is not None:
+        if misfits.any():
+            row, place = np.unravel_index(misfits.argmax(), misfits.shape)
+            raise ValueError(f"Input {row}: {noise.explain_misfit(float(rows[row, place]))}")
+    elif sigma > 0 and (spacing := np.spacing(largest.max())) > _SPACING * sigma:
         raise ValueError(
             f"x reaches {largest.max():g}, where {x.dtype} values lie {spacing:g} apart, so "
             f"rounding would swallow noise of sigma={sigma:g}. Rescale x or raise sigma."
+            + " For a table, train and certify with --standardize."
+            * (x.ndim == 2)
         )
 
 
@@ -106,11 +115,16 @@ def range_mismatch(provenance: Provenance, x: np.ndarray) -> str | None:
     )
 
 
-def warn_of_misuse(provenance: Provenance, x: np.ndarray, sigma: float) -> None:
+def warn_of_misuse(provenance: Provenance, x: np.ndarray, sigma: float, noise: Noise) -> None:
     """Warn when a saved model meets inputs or noise unlike those it was trained on."""
     if message := range_mismatch(provenance, x):
         _checks.warn(message)
-    trained = provenance.sigma
+    trained, own = provenance.sigma, NOISES.get(provenance.noise, noise)
+    if trained and type(own).draw is not type(noise).draw:
+        _checks.warn(
+            f"The noise is {name_of(noise)}, but the model was trained with {provenance.noise} "
+            "noise. Certificates stay valid, but are usually best with the training noise."
+        )
     if trained is not None and not trained / 1.5 <= sigma <= trained * 1.5:
         _checks.warn(
             f"sigma={sigma:g}, but the model was trained at sigma={trained:g}. Certificates stay "

@@ -1,9 +1,11 @@
 """A model with its two noises, and the one place where (u, v) is drawn."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from smoothjax._types import Inputs, Key, Logits, Scales, Weights
 from smoothjax.adapters import Classifier
@@ -20,6 +22,7 @@ class Operands(NamedTuple):
     scales: Scales
     state: Any
     sigma: jax.Array
+    table: Any = None  # the input noise's
 
 
 class Prepared(NamedTuple):
@@ -28,6 +31,7 @@ class Prepared(NamedTuple):
     flat: Flat
     state: Any
     sigma: jax.Array
+    table: Any
 
 
 @jax.tree_util.register_static
@@ -42,19 +46,28 @@ class NoisyForward:
     def prepare(self, operands: Operands) -> Prepared:
         """What all draws share."""
         flat = self.weight_noise.flatten(operands.weights, operands.scales)
-        return Prepared(flat, operands.state, operands.sigma)
+        return Prepared(flat, operands.state, operands.sigma, operands.table)
 
     def draw(self, prepared: Prepared, key: Key, x: Inputs, copies: int = 1) -> tuple[Weights, Any]:
         """w + u, and `copies` draws of v, each of which broadcasts to a batch like `x`."""
         weight_key, input_key = jax.random.split(key)
         shape = (copies, 1, *x.shape[1:])
-        v = generated_once(lambda: self.input_noise.draw(input_key, shape, x.dtype))
-        return self.weight_noise.draw(weight_key, prepared.flat), prepared.sigma * v
+        v = generated_once(
+            lambda: self.input_noise.sample(input_key, shape, prepared.sigma, prepared.table)
+        )
+        return self.weight_noise.draw(weight_key, prepared.flat), v
+
+    def under(self, v: Any, table: Any, x: Inputs, model: Callable[[Inputs], Logits]) -> Logits:
+        """The logits of `model` on the inputs with the noise v. They are NaN if v is void."""
+        logits, voids = model(self.input_noise.perturb(x, v, table)), self.input_noise.voids(v)
+        return logits if voids is None else jnp.where(voids.any(), jnp.nan, logits)
 
     def logits(self, prepared: Prepared, key: Key, x: Inputs) -> Logits:
         """One vote's logits for each input. The inputs share the draw."""
         weights, v = self.draw(prepared, key, x)
-        return self.forward(weights, prepared.state, x + v[0])
+        return self.under(
+            v[0], prepared.table, x, lambda x: self.forward(weights, prepared.state, x)
+        )
 
 
 class NoisyModel(NamedTuple):

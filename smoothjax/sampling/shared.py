@@ -5,6 +5,7 @@ see the same ones.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -59,10 +60,13 @@ class Shared(Sampler):
     def logits(self, prepared: Prepared, key: Key, x: Inputs, used: jax.Array | int) -> Logits:
         """One draw's logits for the first `used` rows."""
         weights, v = self.function.draw(prepared, key, x)
-        return self.in_tiles(self.function.forward, (weights, prepared.state), x + v[0], used)
+        model = functools.partial(
+            self.in_tiles, self.function.forward, (weights, prepared.state), used
+        )
+        return self.function.under(v[0], prepared.table, x, model)
 
     def in_tiles(
-        self, forward: Callable[..., Logits], arrays: Any, x: Inputs, used: jax.Array | int
+        self, forward: Callable[..., Logits], arrays: Any, used: jax.Array | int, x: Inputs
     ) -> Logits:
         """`forward(*arrays, x)` for the first `used` rows, in tiles if the policy says so."""
         tuned = self.policy.tuned(forward, self.function.forward.workload)

@@ -13,7 +13,7 @@ from smoothjax._types import (
 )
 from smoothjax.certification.sharpness import sharpness_sigma
 from smoothjax.data.normalization import fit_normalization
-from smoothjax.data.sources import NAMED
+from smoothjax.data.sources import NAMED, canonical
 from smoothjax.data.splits import Split
 from smoothjax.models import registry
 from smoothjax.models.base import Network
@@ -33,7 +33,8 @@ def key_for(purpose: str, seed: int) -> jax.Array:
 
 def dataset_name(dataset: str) -> str:
     """A data set's name for stored files, without the path that led to it."""
-    return dataset if dataset in NAMED or dataset.startswith("tfds:") else f"./{Path(dataset).name}"
+    known = dataset in NAMED or dataset.startswith("tfds:")
+    return canonical(dataset) if known else f"./{Path(dataset).name}"
 
 
 def new_model(arch: str, dataset: str, split: Split, sigma: float, **fields: Any) -> Network:
@@ -43,7 +44,7 @@ def new_model(arch: str, dataset: str, split: Split, sigma: float, **fields: Any
             f"Labels reach {split.num_classes - 1:,}, and the model gets an output each, yet only "
             f"{used:,} of them occur. Is there a stray label?"
         )
-    if dataset not in NAMED or dataset not in registry.NORMALIZATIONS:
+    if (dataset := canonical(dataset)) not in NAMED or dataset not in registry.NORMALIZATIONS:
         mean, std = fit_normalization(split, sigma, pooled=arch == "mlp")
     else:
         mean, std = registry.NORMALIZATIONS[dataset]
@@ -54,6 +55,7 @@ def new_model(arch: str, dataset: str, split: Split, sigma: float, **fields: Any
 
 def named_recipe(name: str, dataset: str, arch: str, sigma: float) -> Recipe:
     """The recipe called "paper", "best" or "s2o", at this input noise."""
+    dataset = canonical(dataset)
     if _checks.one_of("recipe", name, ("paper", "best", "s2o")) == "best":
         return best_recipe(dataset, arch, sigma)
     recipe = s2o_recipe().replace(sigma=sigma) if name == "s2o" else paper_recipe(dataset, sigma)

@@ -24,7 +24,7 @@ from smoothjax.backend import devices
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.checkpoints.folders import save_model
 from smoothjax.data import overlap
-from smoothjax.data.splits import as_split
+from smoothjax.data.splits import ArraySplit, as_split
 from smoothjax.sampling import inputs
 from smoothjax.training import resume, teacher
 from smoothjax.training.feeding import Feeder
@@ -132,6 +132,8 @@ def train(
             if finished := finished or run.finished(model, params):
                 return Trained(*finished)
 
+        if isinstance(split, ArraySplit) and recipe.sigma and split.input_range is None:
+            _warn_if_uncertifiable(split.x, recipe.sigma)
         start = Start.of(init_key, model, params, split)._replace(revision=revision)
         # A model has also seen whatever its starting weights and its teacher had.
         classifier = start.classifier
@@ -173,6 +175,7 @@ def train(
         _check_result(start, variables, history[-1]["accuracy"], total)
         if run:
             record: dict[str, Any] = {"training": run.settings, "history": history}
+            record |= {"table": split.table} if split.table else {}
             record["training_data"] = sorted({*overlap.marks(split), *seen})
             save_model(
                 run.folder,
@@ -184,9 +187,17 @@ def train(
                 classes=split.classes,
                 extra=(info or {}) | record,
                 overwrite=True,
+                noise=recipe.noise,
             )
             run.close()
         return Trained(classifier.trained(variables), history)
+
+
+def _warn_if_uncertifiable(x: np.ndarray, sigma: float) -> None:
+    try:
+        inputs.check_values(x, sigma)
+    except ValueError as error:
+        _checks.warn(f"certify will refuse this data at this sigma. {error}")
 
 
 def _on_one_device(leaf: jax.Array) -> jax.Array:

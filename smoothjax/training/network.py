@@ -17,6 +17,7 @@ from smoothjax._types import (
 )
 from smoothjax.adapters.classifier import Pass
 from smoothjax.backend import policy
+from smoothjax.noise import GAUSSIAN, Noise
 from smoothjax.sampling.weight_noise import WeightNoise, safe_sqrt
 from smoothjax.training.start import REVISION, Start
 
@@ -68,6 +69,7 @@ class Net:
     ramp: jax.Array
     start: Start | None = None
     targets: jax.Array | None = None
+    input_noise: Noise = GAUSSIAN
 
     @property
     def input_range(self) -> tuple[float, float] | None:
@@ -88,7 +90,8 @@ class Net:
         """Input noise for the rows of `x`. The same keys give the same noise."""
         if self.sigma == 0:
             return jnp.zeros_like(x)
-        drawn = normals(fork(keys, _INPUT_NOISE), x.shape[1:])
+        each = jax.vmap(lambda key: self.input_noise.draw(key, x.shape[1:], jnp.float32))
+        drawn = each(fork(keys, _INPUT_NOISE))
         return self.sigma * jax.lax.optimization_barrier(drawn)
 
     def frozen(self) -> "Net":

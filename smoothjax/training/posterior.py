@@ -152,6 +152,8 @@ def train_posterior(
     if out is not None:
         recipe, _ = as_begun(Path(out) / "prior" if learnt else Path(out), recipe, overwrite)
     radius = _checks.non_negative("radius", recipe.sigma if radius is None else radius)
+    if recipe.noise != "gaussian":
+        raise ValueError(f"The PAC-Bayes bound is for Gaussian noise, not {recipe.noise} noise.")
     if not recipe.weight_sigma or not recipe.sigma:
         raise ValueError(
             "A PAC-Bayes posterior needs both noises: give the recipe a sigma, and a weight_sigma "

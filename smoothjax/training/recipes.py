@@ -8,6 +8,7 @@ from typing import Any
 import optax
 
 from smoothjax import _checks
+from smoothjax.noise import NOISES
 from smoothjax.noise.levels import Level, parse_level
 from smoothjax.training import objectives
 from smoothjax.training.objectives import Objective
@@ -45,6 +46,8 @@ class Recipe:
         s2o_weight: Its weight; None for that form's default.
         piece_size: One device takes a batch in pieces of at most this many examples, and batch
             norm sees one piece. By default only a CPU cuts batches, for convolutional networks.
+        noise: The kind of input noise, as in `certify`. "discrete" trains with the Gaussian that
+            it rounds.
     """
 
     sigma: float
@@ -68,6 +71,7 @@ class Recipe:
     s2o: str = "none"
     s2o_weight: float | None = None
     piece_size: int | None = None
+    noise: str = "gaussian"
 
     def __post_init__(self) -> None:
         for name in ("sigma", "momentum", "weight_decay", "gamma", "warmup", "penalty_weight"):
@@ -78,6 +82,7 @@ class Recipe:
         _checks.positive("learning_rate", self.learning_rate)
         _checks.one_of("optimizer", self.optimizer, ("sgd", "adamw"))
         _checks.one_of("schedule", self.schedule, ("step", "cosine", "late"))
+        _checks.one_of("noise", self.noise, NOISES)
         _checks.one_of("penalty", self.penalty, PENALTIES)
         _checks.one_of("augment", self.augment, ("none", "shift", "crop_flip"))
         if self.penalty_every not in (None, "epoch"):
@@ -137,8 +142,9 @@ class Recipe:
 def paper_recipe(dataset: str, sigma: float | None = None) -> Recipe:
     """The recipe of section C.1 for this data set, without the regularizer."""
     recipe = Recipe(sigma=0.12)
-    if dataset == "cifar10":
-        recipe = recipe.replace(epochs=150, lr_step_size=50, augment="crop_flip")
+    if dataset in ("cifar10", "cifar100", "svhn"):  # A mirrored digit is no digit.
+        augment = "shift" if dataset == "svhn" else "crop_flip"
+        recipe = recipe.replace(epochs=150, lr_step_size=50, augment=augment)
     elif dataset == "imagenet":
         recipe = Recipe(sigma=0.25, epochs=10, batch_size=128, learning_rate=1e-4, gamma=1.0)
     return recipe if sigma is None else recipe.replace(sigma=sigma)

@@ -15,6 +15,7 @@ from smoothjax._types import Inputs, Key, Labels, Params, Variables, WeightSigma
 from smoothjax.adapters.function import keywords
 from smoothjax.backend import devices, policy
 from smoothjax.data.splits import as_float
+from smoothjax.noise import NOISES
 from smoothjax.sampling.weight_noise import relative_sigma, resolve_scales
 from smoothjax.training.augment import augment
 from smoothjax.training.network import Net
@@ -106,7 +107,8 @@ class Stepper:
         weights, structure = jax.tree.flatten(variables["params"])
         levels = resolve_scales(level, classifier.paths, weights)
         scales = jax.tree.unflatten(structure, [None if s is None else ramp * s for s in levels])
-        return Net(classifier.model, variables, self.recipe.sigma, scales, key, ramp, self.start)
+        net = Net(classifier.model, variables, self.recipe.sigma, scales, key, ramp, self.start)
+        return dataclasses.replace(net, input_noise=NOISES[self.recipe.noise])
 
     def gradient(self, state: State, key: Key, piece: Piece) -> tuple[Any, Any]:
         """One piece's share of (gradient, [loss, accuracy]), and the variables that it updates."""

@@ -14,6 +14,7 @@ from smoothjax.backend import devices
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.checkpoints import folders, store
 from smoothjax.data import Split, overlap
+from smoothjax.noise import NOISES
 from smoothjax.training.objectives.base import Teacher
 from smoothjax.training.recipes import Recipe
 from smoothjax.training.start import Start
@@ -39,13 +40,14 @@ def consult(
 ) -> Lesson:
     """Open or train the teacher, and count its votes. They are kept in `folder` for a resume."""
     sigma = min(_SIGMA, recipe.sigma) if teacher.sigma is None else teacher.sigma
+    kind = recipe.noise if NOISES[recipe.noise].additive else "gaussian"
     train_key, vote_key = (jax.random.fold_in(key, tag) for tag in range(2))
     if teacher.source is None:
         plain = recipe.replace(objective="gaussian", objective_options={}, s2o="none")
         params = train(train_key, plain.replace(sigma=sigma, weight_sigma=0, penalty_weight=0))
-        g = Smoothed(student.classifier.model, params, sigma, 0)
+        g = Smoothed(student.classifier.model, params, sigma, 0, kind)
     else:
-        g = Smoothed(*_open(teacher.source, student), sigma, 0)
+        g = Smoothed(*_open(teacher.source, student), sigma, 0, kind)
     seen, split = g.provenance.training_data if g.provenance else frozenset(), student.split
     identity = [_trees.digest([vote_key, g.classifier.variables]), overlap.digest(split)]
     wanted = {"of": [*identity, sigma, teacher.votes]}

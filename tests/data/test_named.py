@@ -64,6 +64,24 @@ def test_a_download_is_checked_and_kept(served, home):
         load_dataset("mnist")
 
 
+@pytest.mark.parametrize("where", ["data/MNIST/raw", "work/data/MNIST/raw", "keras/datasets"])
+def test_mnist_is_found_where_torchvision_and_keras_leave_it(where, served, tmp_path, monkeypatch):
+    monkeypatch.setenv("SMOOTHJAX_OFFLINE", "1")
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
+    (folder := tmp_path / where).mkdir(parents=True)
+    (work := tmp_path / "work").mkdir(exist_ok=True)
+    monkeypatch.chdir(work)
+    (work / "t10k-images-idx3-ubyte").write_bytes(idx(IMAGES[::-1]))  # Another set, passed over.
+    if "keras" in where:
+        labels = np.uint8([7, 2, 1])
+        np.savez(folder / "mnist.npz", x_train=IMAGES, y_train=labels, x_test=IMAGES, y_test=labels)
+    else:
+        for file in served.iterdir():
+            (folder / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
+        assert load_dataset(folder.parent).labels.tolist() == [7, 2, 1]
+    np.testing.assert_array_equal(load_dataset("mnist").x[..., 0], IMAGES)
+
+
 def test_a_truncated_download_leaves_no_file(served, home):
     file = served / "t10k-images-idx3-ubyte.gz"
     file.write_bytes(file.read_bytes()[:-5])
@@ -112,7 +130,7 @@ def test_real_data_is_whole_and_in_the_original_order(name, sizes, first, real_d
 def test_debians_fashion_mnist_is_found(home):
     if not mnist.SOURCES["fashion_mnist"].system_folder.is_dir():
         pytest.skip("needs Debian's dataset-fashion-mnist")
-    assert load_dataset("fashion_mnist").labels[:3].tolist() == [9, 2, 1]
+    assert load_dataset("fmnist").labels[:3].tolist() == [9, 2, 1]
 
 
 def test_tfds_by_name(tmp_path, monkeypatch):
@@ -154,3 +172,26 @@ def test_tfds_by_name(tmp_path, monkeypatch):
         255 * split.inputs(slice(None))[:, 0, 0, 0], 100 * split.labels, atol=1e-3
     )
     assert len(load_dataset("tfds:grey_squares")) == 3
+
+    # The same set as TensorFlow would have left it.
+    from array_record.python.array_record_data_source import ArrayRecordDataSource
+
+    for file in tmp_path.rglob("*.array_record-*"):
+        records = ArrayRecordDataSource([file])
+        framed = (
+            struct.pack("<Q4x", len(record := records[i])) + record + bytes(4)
+            for i in range(len(records))
+        )
+        file.with_name(file.name.replace("array_record", "tfrecord")).write_bytes(b"".join(framed))
+    pixels = split.inputs(slice(None))
+    for file in list(tmp_path.rglob("*.array_record-*")):
+        file.unlink()
+    info = next(tmp_path.rglob("dataset_info.json"))
+    info.write_text(info.read_text().replace("array_record", "tfrecord"))
+    np.testing.assert_array_equal(
+        load_dataset("tfds:grey_squares", "train").inputs(slice(None)), pixels
+    )
+    file = next(tmp_path.rglob("*train.tfrecord-*"))
+    file.write_bytes(file.read_bytes()[:-3])
+    with pytest.raises(ValueError, match="truncated"):
+        load_dataset("tfds:grey_squares", "train")

@@ -48,10 +48,11 @@ class Prepared(NamedTuple):
     flat: Flat  # the weights that keep explicit noise, and the noiseless ones
     state: list[Any]
     sigma: jax.Array
+    table: Any
 
 
 def _signature(model: NoisyModel) -> Signature:
-    weights, scales, state, sigma = model.operands
+    weights, scales, state, sigma, _ = model.operands
     leaves, structure = jax.tree.flatten(shapes_of(state))
     return Signature(
         tuple(jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights),
@@ -110,7 +111,7 @@ class Dense(Sampler):
         return WeightNoise(tuple(shape if i in kept else None for i, shape in enumerate(shapes)))
 
     def prepare(self, operands: Operands) -> Prepared:
-        plan, (weights, scales, state, sigma) = self.plan, operands
+        plan, (weights, scales, state, sigma, table) = self.plan, operands
         state = jax.tree.leaves(state)
         known = dict(zip(plan.graph.inputs, [*weights, *state], strict=False))
 
@@ -133,7 +134,7 @@ class Dense(Sampler):
                 Arrays(kernel, bias, column(layer.kernel_level), column(layer.bias_level))
             )
         kept = [scale if i in plan.refusals else None for i, scale in enumerate(scales)]
-        return Prepared(layers, entry, self.explicit.flatten(weights, kept), state, sigma)
+        return Prepared(layers, entry, self.explicit.flatten(weights, kept), state, sigma, table)
 
     def widths(self, prepared: Prepared) -> list[int]:
         """A draw's normals: for the entry, for each layer, and for the explicit weight noise."""
@@ -147,8 +148,8 @@ class Dense(Sampler):
         dtype = jnp.result_type(x, *self.signature.weights)
         normals = jax.random.normal(normal_key, (sum(self.widths(prepared)),), dtype)
         if entry is None:
-            return normals, prepared.sigma * self.function.input_noise.draw(
-                other_key, x.shape, x.dtype
+            return normals, self.function.input_noise.sample(
+                other_key, x.shape, prepared.sigma, prepared.table
             )
         if entry.unseen and self.plan.entry.kernel_level:  # type: ignore[union-attr]
             return normals, jax.random.chisquare(other_key, entry.unseen, (), dtype)
@@ -210,6 +211,7 @@ class ByInput(Dense):
 
     def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
         plan, entry, explicit = self.plan, prepared.entry, self.explicit
+        noise = self.function.input_noise
         if entry:
             known = self.known(prepared, prepared.flat.fixed)  # type: ignore[arg-type]
             clean, point = entry.of_inputs(functools.partial(_entry_vector, plan, known), x)
@@ -222,6 +224,8 @@ class ByInput(Dense):
             known = self.known(prepared, explicit.perturbed(prepared.flat, u))
             if entry:
                 shift, squared = entry.of_draws(point, g, other)
+            elif (voids := noise.voids(other)) is not None:
+                live &= ~voids.reshape(-1, len(live)).any(0)
 
             def votes(i: jax.Array) -> jax.Array:
                 if plan.entry:
@@ -230,7 +234,11 @@ class ByInput(Dense):
                     first = _as_result(plan.entry, arrays, product, squared[i], z[place])
                     start = {plan.entry.result: first}
                 else:
-                    start = {plan.graph.inputs[-1]: x[i][None, ..., None] + other}
+                    start = {
+                        plan.graph.inputs[-1]: noise.perturb(
+                            x[i][None, ..., None], other, prepared.table
+                        )
+                    }
                 logits = self.evaluate(prepared, known | start, z, self._over_draws)
                 return _tally(logits.reshape(len(logits), -1), live)
 
@@ -287,6 +295,8 @@ class ByDraw(Dense):
             normals, v = generated_once(lambda: self.draw(prepared, key))
             _, *z, u = jnp.split(normals, np.cumsum(self.widths(prepared))[:-1])
             weights = self.explicit.perturbed(prepared.flat, u)
-            return self._shared.in_tiles(forward, (prepared, weights, z), x + v, (ids >= 0).sum())
+            arrays, used = (prepared, weights, z), (ids >= 0).sum()
+            model = functools.partial(self._shared.in_tiles, forward, arrays, used)
+            return self.function.under(v, prepared.table, x, model)
 
         return lambda keys, live: tally(keys, logits, live)

@@ -34,6 +34,8 @@ class Macer:
         _checks.positive("beta", self.beta)
 
     def __call__(self, net: Net, keys: Keys, x: Inputs, y: Labels) -> Outcome:
+        if net.input_noise.norm != "l2":
+            raise ValueError("MACER's radius is that of Gaussian noise. Choose another objective.")
         result = noisy_pass(net, keys, x, self.copies)
         z = jnp.exp(log_mean_softmax(self.beta * result.logits, self.copies))
         others = jnp.where(jax.nn.one_hot(y, z.shape[1], dtype=bool), 0, z)
