@@ -6,6 +6,7 @@ nav:
   - Tour: index.md
   - Using it:
       - own-models.md
+      - from-files.md
       - noise.md
       - guarantees.md
       - training.md

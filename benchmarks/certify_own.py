@@ -62,7 +62,7 @@ def built_in(model: Any) -> Built:
 def voter(built: Built, sampler: str, inputs: int, n: int) -> harness.Case:
     x = np.random.default_rng(0).random((inputs, *SHAPE), np.float32)
     g = sj.Smoothed(*built, 0.25, 0.03, sampler=sampler)
-    return lambda: g.sample_votes(KEY, x, n).sum()
+    return lambda: float(g.sample_votes(KEY, x, n).sum())
 
 
 def main() -> None:
@@ -96,7 +96,7 @@ def main() -> None:
         ]
         plans[name] = built, rows
     targets: list[harness.Target] = []
-    measured = {}
+    measured: dict[str, tuple[float, float]] = {}
     for name, (built, rows) in plans.items():
         for inputs, baseline, slow, fast, wanted in rows:
             label = f"{name}, {inputs} input{'s' * (inputs > 1)}"

@@ -27,7 +27,7 @@ def main() -> None:
     g = sj.Smoothed(model, params, 0.25, sj.relative_sigma(params, 0.02))
 
     def certifier(inputs: int, n: int) -> harness.Case:
-        return lambda: g.sample_votes(jax.random.key(0), x[:inputs], n).sum()
+        return lambda: float(g.sample_votes(jax.random.key(0), x[:inputs], n).sum())
 
     ours = {f"{size} inputs": certifier(size, n * INPUTS // size) for size in (BLOCK, INPUTS)}
     harness.print_rates(measured := harness.rates(ours | in_pytorch(NAME, n), rounds=5))

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from common import runner
-from common.sweeps import Sweep, paper_mlps
+from common.sweeps import Sweep, Variant, paper_mlps
 from smoothjax import bounds, certify_dataset, models
 from smoothjax.results import metrics, plots
 from smoothjax.training import Posterior, best_recipe, defaults, train_posterior
@@ -95,8 +95,12 @@ def theorems(sweep: Sweep) -> dict[str, Any]:
         )
         for weight in weights:
             for seed in seeds:
-                psis = [b["terms"]["psi"] for b in both(*sweep.model(weight, seed), sample)]
-                pairs.append([sweep.tolerated_sigma(weight, seed), *np.sqrt(psis).tolist()])
+                psis = [
+                    b["terms"]["psi"] for b in both(*sweep.model(Variant(weight), seed), sample)
+                ]
+                pairs.append(
+                    [sweep.tolerated_sigma(Variant(weight), seed), *np.sqrt(psis).tolist()]
+                )
         return {"paper": both(chosen.model, chosen.params, sweep.training), "remark4": pairs}
 
     return run.remember(run.folder(sweep.dataset) / "theorems.json", compute)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from common import runner
-from common.sweeps import Sweep, paper_mlps
+from common.sweeps import Sweep, Variant, paper_mlps
 from smoothjax.bounds import spectral
 from smoothjax.results import plots
 from smoothjax.training.penalties.correlation import cosine_matrix
@@ -20,7 +20,7 @@ def measure(sweep: Sweep, weight: float, seed: int) -> dict[str, Any]:
     """The norms, cosines, clean test accuracy and tolerated noise of one trained model."""
 
     def compute() -> dict[str, Any]:
-        model, params = sweep.model(weight, seed, progress=False)
+        model, params = sweep.model(Variant(weight), seed, progress=False)
         whole = np.linalg.multi_dot(
             [np.float64(w).T for w in spectral.unit_matrices(params).values()]
         ).T
@@ -31,11 +31,11 @@ def measure(sweep: Sweep, weight: float, seed: int) -> dict[str, Any]:
             "whole_norm": np.linalg.norm(whole, 2),
             "norm_product": np.prod([layer.spectral for layer in spectral.layer_norms(params)]),
             "accuracy": np.mean(np.argmax(np.asarray(logits), -1) == sweep.test.labels),
-            "tolerated_sigma": sweep.tolerated_sigma(weight, seed),
+            "tolerated_sigma": sweep.tolerated_sigma(Variant(weight), seed),
             "cosines": cosines.round(3).tolist(),
         }
 
-    return sweep.experiment.remember(sweep.folder(weight, seed) / "fig2.json", compute)
+    return sweep.experiment.remember(sweep.folder(Variant(weight), seed) / "fig2.json", compute)
 
 
 def draw(run: runner.Experiment, sweeps: list[Sweep], weights: list[float], seeds: range) -> None:

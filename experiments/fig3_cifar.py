@@ -10,11 +10,11 @@ from typing import Any
 
 from common import runner
 from common.fig3 import Figure3
-from common.sweeps import Sweep
+from common.sweeps import Sweep, Variant
 from smoothjax import load_model
 from smoothjax.training import paper_recipe
 
-SHIPPED = {0.0: "cifar10-plain", 0.1: "cifar10-regularized"}
+SHIPPED = {Variant(): "cifar10-plain", Variant(0.1): "cifar10-regularized"}
 SHIPPED_RECIPE = paper_recipe("cifar10").replace(
     epochs=30, batch_size=128, schedule="cosine", weight_decay=5e-4, piece_size=16
 )
@@ -25,11 +25,11 @@ class Shipped(Sweep):
 
     trains = False
 
-    def folder(self, weight: float, seed: int) -> Path:
-        return self.experiment.folder(self.dataset) / f"pretrained-{SHIPPED[weight]}"
+    def folder(self, variant: Variant, seed: int) -> Path:
+        return self.experiment.folder(self.dataset) / f"pretrained-{SHIPPED[variant]}"
 
-    def model(self, weight: float, seed: int = 0, progress: bool = True) -> tuple[Any, Any]:
-        return load_model(f"pretrained:{SHIPPED[weight]}")[:2]
+    def model(self, variant: Variant, seed: int = 0, progress: bool = True) -> tuple[Any, Any]:
+        return load_model(f"pretrained:{SHIPPED[variant]}")[:2]
 
 
 def plan(run: runner.Experiment) -> runner.Steps:
@@ -52,7 +52,9 @@ def plan(run: runner.Experiment) -> runner.Steps:
     short = recipe.replace(epochs=1, batch_size=32, schedule="cosine")
     search = {"examples": 128, "draws": 2, "resolution": 0.5}
     sweep = Sweep(run, data, "cifar_resnet8", short, 2048, search)
-    return Figure3(sweep, recipe.sigma, 20, n=20, n0=4, weights=(0.0, 0.1), shares=(1.0,)).steps()
+    return Figure3(
+        sweep, recipe.sigma, 20, n=20, n0=4, variants=tuple(SHIPPED), shares=(1.0,)
+    ).steps()
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from common import runner
 from common.fig3 import Figure3
-from common.sweeps import Sweep
+from common.sweeps import Sweep, Variant
 from smoothjax import models
 from smoothjax.data import Expected, Split, load_dataset
 from smoothjax.training import paper_recipe
@@ -81,10 +81,14 @@ def plan(run: runner.Experiment) -> runner.Steps:
         sweep = FineTuned(
             run, data, "resnet50", recipe.replace(epochs=1, batch_size=16), 256, search
         )
-        return Figure3(sweep, recipe.sigma, 16, n=64, n0=8, weights=(0.0, 0.1)).steps()
+        return Figure3(
+            sweep, recipe.sigma, 16, n=64, n0=8, variants=(Variant(), Variant(0.1))
+        ).steps()
     search = {"examples": 4, "draws": 1, "resolution": 0.9}
     sweep = FineTuned(run, data, "resnet50", recipe.replace(epochs=1, batch_size=4), 8, search)
-    return Figure3(sweep, recipe.sigma, 4, n=10, n0=2, weights=(0.0,), shares=(0.25,)).steps()
+    return Figure3(
+        sweep, recipe.sigma, 4, n=10, n0=2, variants=(Variant(),), shares=(0.25,)
+    ).steps()
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

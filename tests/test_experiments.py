@@ -104,6 +104,7 @@ def test_fig3_takes_shipped_models_and_says_so(script, out, tmp_path, monkeypatc
     monkeypatch.setattr("common.sweeps.train", None)
     text = script("fig3_cifar", "--scale", "resnet20").out
     assert all(
-        words in text for words in ("--train trains them anew", "Estimated time", "0.0000 ± 0.0000")
+        words in text
+        for words in ("--train trains them anew", "Estimated time", "+0.0000 (+0.0000 to +0.0000)")
     )
     assert (out / "fig3_cifar_resnet20.png").exists()

@@ -5,23 +5,33 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from scipy import stats
 
 from common import estimates
-from common.runner import Experiment, Steps
-from common.sweeps import Sweep, paper_mlps
+from common.runner import Experiment, Steps, title_of
+from common.sweeps import Sweep, Variant, paper_mlps
 from smoothjax import _checks, certify_dataset
-from smoothjax.results import Log, metrics, plots
+from smoothjax.results import Log, compare, metrics, plots
+from smoothjax.results.groups import Row
 from smoothjax.sampling import inputs
 from smoothjax.training import defaults
 from smoothjax.training.start import Start
 
 SEPARATE = "separate"
+_COLUMNS = (
+    "protocol",
+    "model",
+    "sigma",
+    "weight sigma",
+    "certified % at 0 (band)",
+    "r",
+    "certified % at r (band)",
+    "ACR at that sigma",
+    "ACR gain (95% interval)",
+)
 _SEPARATE_SHARE = 0.5  # of the tolerated sigma, as the weight noise of our protocol
 # Rounding swallows less noise on pixels, yet a ResNet-50 may tolerate less.
 _LEAST_SIGMA = math.ceil(1e5 * inputs.least_sigma(1.0)) / 1e5
@@ -31,7 +41,7 @@ _LEAST_SIGMA = math.ceil(1e5 * inputs.least_sigma(1.0)) / 1e5
 class Figure3:
     """The paper's protocol and ours, on the same models.
 
-    Paper: one sigma for weights and inputs, at each of `shares` of the tolerated sigma, with
+    The paper's: one sigma for weights and inputs, at each of `shares` of the tolerated sigma, with
     Eq. 63, and the upper envelope of those curves. Ours: input noise `sigma`, weight noise at
     half the tolerated sigma, and the tight radius.
     """
@@ -41,52 +51,53 @@ class Figure3:
     examples: int | None
     n: int
     n0: int = 100
-    weights: tuple[float, ...] = (0.0, 0.1, 0.2)
+    variants: tuple[Variant, ...] = (Variant(), Variant(0.1), Variant(0.2))
     shares: tuple[float, ...] = (0.5, 1.0)
-
-    @property
-    def protocols(self) -> list[float | str]:
-        return [*self.shares, SEPARATE]
+    seeds: int = 1
 
     def steps(self) -> Steps:
         """Every training comes before every certification, so a job array can run them in turn."""
         steps: dict[str, Callable[[], object]] = {}
         options = self.sweep.experiment.options
-        fresh = not self.sweep.folder(self.weights[-1], 0).joinpath("sharpness.json").exists()
-        if (
-            options.scale not in ("smoke", "small")
-            and fresh
-            and options.step is None
-            and not options.list_steps
-        ):
+        fresh = not self.sweep.folder(self.variants[-1], 0).joinpath("sharpness.json").exists()
+        whole = options.step is None and not options.list_steps
+        if options.scale not in ("smoke", "small") and fresh and whole:
             steps["estimate"] = self._estimate
-        for weight in self.weights:
-            steps[f"{'train' if self.sweep.trains else 'sharpness'}-alpha{weight:g}"] = (
-                functools.partial(self._train, weight)
-            )
-        for weight in self.weights:
-            for protocol in self.protocols:
-                name = f"certify-alpha{weight:g}-{_tag(protocol)}"
-                steps[name] = functools.partial(self.log, weight, protocol)
+        for variant in self.variants:
+            name = f"{'train' if self.sweep.trains else 'sharpness'}-{variant.tag}"
+            steps[name] = functools.partial(self._train, variant)
+        for variant in self.variants:
+            for protocol in (*self.shares, SEPARATE):
+                name = f"certify-{variant.tag}-{_tag(protocol)}"
+                steps[name] = functools.partial(self.row, variant, protocol)
         return steps | {"figure": self._draw}
 
     def _estimate(self) -> None:
-        sweep, runs = self.sweep, len(self.weights) * (len(self.shares) + 1)
-        votes = runs * len(sweep.test.evenly_spaced(self.examples)) * (self.n0 + self.n)
-        model, params = sweep.start() if sweep.trains else sweep.model(self.weights[0])
+        sweep, models = self.sweep, len(self.variants) * self.seeds
+        logs = models * (len(self.shares) + 1)
+        votes = logs * len(sweep.test.evenly_spaced(self.examples)) * (self.n0 + self.n)
+        model, params = sweep.start() if sweep.trains else sweep.model(self.variants[0])
         start = Start.of(jax.random.key(0), model, params, sweep.training)
-        searched = (
-            len(self.weights) * 40_000 * start.workload.convolutional
-        )  # by the sharpness search
-        estimates.announce(start, sweep.recipe, len(self.weights) * sweep.trains, votes + searched)
+        votes += models * 40_000 * start.workload.convolutional  # in the sharpness search
+        estimates.announce(start, sweep.recipe, models * sweep.trains, votes)
 
-    def _train(self, weight: float) -> None:
-        self.sweep.model(weight)
-        self.sweep.tolerated_sigma(weight)
+    def _train(self, variant: Variant) -> None:
+        if self.seeds == 1:
+            self.sweep.model(variant)  # With a progress bar.
+            self.sweep.tolerated_sigma(variant)
+            return
+        search = functools.partial(self.sweep.tolerated_sigma, variant)
+        jobs = {f"seed {seed}": functools.partial(search, seed) for seed in range(self.seeds)}
+        self.sweep.experiment.in_parallel(jobs)
 
-    def log(self, weight: float, protocol: float | str) -> Log:
-        """The finished log of one model under one protocol."""
-        sweep, tolerated = self.sweep, self.sweep.tolerated_sigma(weight)
+    def row(self, variant: Variant, protocol: float | str) -> Row:
+        """The finished logs of one variant under one protocol, one for each seed."""
+        return Row(
+            variant.label, [self._log(variant, protocol, s) for s in range(self.seeds)], True
+        )
+
+    def _log(self, variant: Variant, protocol: float | str, seed: int) -> Log:
+        sweep, tolerated = self.sweep, self.sweep.tolerated_sigma(variant, seed)
         if isinstance(protocol, str):
             sigma, weight_sigma, formula = self.sigma, _SEPARATE_SHARE * tolerated, "gaussian"
         else:
@@ -96,10 +107,10 @@ class Figure3:
             # Both protocols leave the training noise on purpose.
             warnings.filterwarnings("ignore", ".*was trained at", _checks.SmoothjaxWarning)
             return certify_dataset(
-                defaults.key_for("certify", 0),
-                *sweep.model(weight),
+                defaults.key_for("certify", seed),
+                *sweep.model(variant, seed),
                 sweep.test,
-                sweep.folder(weight, 0) / f"{_tag(protocol)}.tsv",
+                sweep.folder(variant, seed) / f"{_tag(protocol)}.tsv",
                 sigma=sigma,
                 weight_sigma=weight_sigma,
                 formula=formula,
@@ -110,71 +121,73 @@ class Figure3:
             )
 
     def _draw(self) -> None:
-        protocols = self.protocols
-        logs = {weight: [self.log(weight, p) for p in protocols] for weight in self.weights}
-        figure, (left, right) = plots.panels(2)
-        paper_grid = plots.radius_grid([log for each in logs.values() for log in each[:-1]])
-        our_grid = plots.radius_grid([each[-1] for each in logs.values()])
-        table: list[list[object]] = [
-            [
-                "alpha",
-                "protocol",
-                "sigma",
-                "weight_sigma",
-                "accuracy",
-                "95% interval",
-                "abstained",
-                "ACR",
-                "ACR gain over alpha 0",
-            ]
+        sweep, (figure, axes) = self.sweep, plots.panels(2)
+        figure.set_figheight(4.4 + 0.15 * len(self.variants))
+        panels = {
+            "the paper's": [[self.row(v, share) for share in self.shares] for v in self.variants],
+            "ours": [[self.row(variant, SEPARATE)] for variant in self.variants],
+        }
+        grids = [
+            plots.radius_grid([log for rows in curves for row in rows for log in row.logs])
+            for curves in panels.values()
         ]
-        numbers: list[dict[str, Any]] = []
-        for index, (weight, (*papers, ours)) in enumerate(logs.items()):
-            style: dict[str, Any] = {"color": f"C{index}", "gid": f"α = {weight:g}"}
-            left.plot(paper_grid, metrics.envelope(papers, paper_grid), **style)
-            right.plot(our_grid, metrics.certified_accuracy(ours, our_grid), **style)
-            for protocol, log, plain in zip(
-                protocols, (*papers, ours), logs[self.weights[0]], strict=True
-            ):
-                grid = our_grid if log is ours else paper_grid
-                summary = metrics.summarize(log, grid[::20].round(4).tolist())
-                kept = ("settings", "examples", "acr", "abstentions", "radii", "certified_accuracy")
-                numbers.append(
-                    {"alpha": weight, "protocol": _tag(protocol)} | {k: summary[k] for k in kept}
-                )
-                table.append(
-                    [
-                        weight,
-                        _tag(protocol),
-                        *(f"{log.settings[k]:.4g}" for k in ("sigma", "weight_sigma")),
-                        f"{summary['accuracy']:.4f}",
-                        "{:.3f} to {:.3f}".format(*summary["intervals"][0]),
-                        summary["abstentions"],
-                        f"{summary['acr']:.4f}",
-                        "" if log is plain else _paired_gain(log, plain),
-                    ]
-                )
-        plots.style_accuracy(
-            left,
-            "The paper's protocol: one σ, Eq. 63" + ", upper envelope" * (len(self.shares) > 1),
+        titles = (
+            "The paper's protocol: one σ for inputs and weights, Eq. 63"
+            + "\nUpper envelope over σ, up to the one in the legend" * (len(self.shares) > 1),
+            f"Our protocol: input σ = {self.sigma:g}, the tight radius",
         )
-        plots.style_accuracy(
-            right, f"Separate noise levels (input σ = {self.sigma:g}), tight radius"
-        )
-        sweep = self.sweep
+        table: list[list[object]] = [list(_COLUMNS)]
+        numbers = []
+        for (name, curves), panel, grid, title in zip(
+            panels.items(), axes, grids, titles, strict=True
+        ):
+            capped, noise = False, "weight σ" if name == "ours" else "σ"
+            for rows, look in zip(curves, plots.styles(len(curves)), strict=True):
+                label = f"{rows[0].label} ({noise} = {_level(rows[-1], 'weight_sigma'):.2g})"
+                capped |= plots.draw_curve(panel, rows, grid, look | {"gid": label})
+                # The radius of the table's second accuracy: half of the baseline's range.
+                half = float(f"{plots.radius_grid(curves[0][-1].logs)[-1] / 2:.1g}")
+                table.append([name, *_cells(rows, curves[0][-1], half)])
+                numbers += [
+                    {"protocol": name, "variant": row.label, "settings": log.settings}
+                    | {"acr": metrics.average_radius(log)}
+                    for row in rows
+                    for log in row.logs
+                ]
+            if capped:
+                plots.explain_caps(panel)
+            span = f"L2 radius (this panel: 0 to {grid[-1]:.2g})"
+            plots.style_accuracy(panel, title, span)
+            panel.set_xlim(0, grid[-1])
+        bands = f"standard deviation over {self.seeds} seeds" if self.seeds > 1 else "95% intervals"
+        figure.suptitle(f"{title_of(sweep.dataset)}. The two panels have different radius axes.")
         caption = (
-            f"{Path(sweep.dataset).name}, {sweep.arch}, {sweep.recipe.epochs} epochs on "
-            f"{len(sweep.training):,} images, {len(ours):,} test images, n0 = {self.n0}, "
-            f"n = {self.n:,}, one seed"
+            f"{sweep.arch}, {sweep.recipe.epochs} epochs on {len(sweep.training):,} images, "
+            f"{len(panels['ours'][0][0].logs[0]):,} test images, n0 = {self.n0}, n = {self.n:,}, "
+            f"{'one seed, ' * (self.seeds == 1)}bands: {bands}"
         )
         sweep.experiment.publish(figure, caption, numbers, table)
 
 
-def _paired_gain(log: Log, other: Log) -> str:
-    """The difference in ACR, with a 95% t-interval over the images that both logs hold."""
-    gains = np.subtract(*(each["radius"] * each["correct"] for each in (log, other)))
-    margin = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
-    return f"{gains.mean():.4f} ± {margin:.4f}"
+def _level(row: Row, name: str) -> float:
+    return float(np.mean([log.settings[name] for log in row.logs]))
+
+
+def _cells(rows: list[Row], baseline: Row, radius: float) -> list[object]:
+    """A curve's line of the table. An envelope has no ACR, so that is the one of its last row."""
+    last, (mean, low, high) = rows[-1], 100 * plots.best_band(rows, np.array([0, radius]))
+    shares = [f"{m:.1f} ({a:.1f} to {b:.1f})" for m, a, b in zip(mean, low, high, strict=True)]
+    own, plain = ([metrics.average_radius(log) for log in row.logs] for row in (last, baseline))
+    if len(own) > 1:  # Equal seeds share their start and their batches.
+        gains = np.subtract(own, plain)  # type: ignore[arg-type]
+        margin = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+        gain, ends = gains.mean(), gains.mean() + np.array([-margin, margin])
+    else:
+        found = compare(baseline.logs[0], last.logs[0], [0])
+        gain, ends = found["acr"], found["acr_interval"]
+    levels = (f"{_level(last, name):.3g}" for name in ("sigma", "weight_sigma"))
+    change = "" if last is baseline else "{:+.4f} ({:+.4f} to {:+.4f})".format(gain, *ends)
+    return [last.label, *levels, shares[0], radius, shares[1], f"{np.mean(own):.4f}", change]  # type: ignore[arg-type]
 
 
 def _tag(protocol: float | str) -> str:

@@ -18,7 +18,19 @@ from smoothjax.backend import compiling, devices
 from smoothjax.results import plots, tables
 
 SCALES = ("smoke", "small", "paper")
+DATA_NAMES = {
+    "mnist": "MNIST",
+    "fashion_mnist": "Fashion-MNIST",
+    "cifar10": "CIFAR-10",
+    "imagenet": "ImageNet",
+    "imagenet_sample": "A sample of ImageNet",
+}
 Steps = Mapping[str, Callable[[], object]]
+
+
+def title_of(dataset: str) -> str:
+    """A data set's name as a reader knows it."""
+    return DATA_NAMES.get(name := Path(dataset).name, name)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from common.runner import Experiment
 from smoothjax import load_model, train
@@ -11,9 +11,49 @@ from smoothjax.data import Split, load_dataset
 from smoothjax.training import Recipe, defaults, paper_recipe
 
 
+class Variant(NamedTuple):
+    """One way to regularize, or the control.
+
+    Attributes:
+        weight: The paper's alpha.
+        literal: Eq. 12 to the letter: the sum of |R|, once an epoch. Ours is its mean, every step.
+        factor: Multiply an MLP's kernels by this after training, which changes no prediction.
+    """
+
+    weight: float = 0.0
+    literal: bool = False
+    factor: float = 1
+
+    @property
+    def tag(self) -> str:
+        """Its name in steps and folders."""
+        prefix = "correlation_sum-epoch-" * (self.literal and self.weight > 0)
+        return f"{prefix}alpha{self.weight:g}" + f"-times{self.factor:g}" * (self.factor != 1)
+
+    @property
+    def label(self) -> str:
+        """Its name in figures and tables."""
+        if self.factor != 1:
+            return f"control: no regularizer, weights × {self.factor:g}"
+        reading = "the paper's regularizer" if self.literal else "our variant of the regularizer"
+        return f"{reading}, α = {self.weight:g}" if self.weight else "no regularizer"
+
+
+def _rescaled(params: Any, factor: float) -> Any:
+    """An MLP's variables with the same predictions. A bias grows with all the kernels before it."""
+    layers = {
+        name: {
+            "kernel": factor * layer["kernel"],
+            "bias": factor ** (int(name.removeprefix("Dense_")) + 1) * layer["bias"],
+        }
+        for name, layer in params["params"].items()
+    }
+    return {"params": layers}
+
+
 @dataclasses.dataclass
 class Sweep:
-    """One architecture and recipe on one data set, over penalty weights and seeds.
+    """One architecture and recipe on one data set, over variants and seeds.
 
     Attributes:
         train_examples: Use only this many training examples, at smoke scale.
@@ -43,39 +83,39 @@ class Sweep:
         """The module, and the weights to start from or None."""
         return defaults.new_model(self.arch, self.dataset, self.training, self.recipe.sigma), None
 
-    def folder(self, weight: float, seed: int) -> Path:
-        variant = "" if self.recipe.penalty == "correlation" else f"{self.recipe.penalty}-"
-        variant += "epoch-" if self.recipe.penalty_every == "epoch" else ""
-        return (
-            self.experiment.folder(self.dataset)
-            / f"{self.arch}-{variant}alpha{weight:g}-seed{seed}"
-        )
+    def folder(self, variant: Variant, seed: int) -> Path:
+        return self.experiment.folder(self.dataset) / f"{self.arch}-{variant.tag}-seed{seed}"
 
-    def model(self, weight: float, seed: int = 0, progress: bool = True) -> tuple[Any, Any]:
+    def model(self, variant: Variant, seed: int = 0, progress: bool = True) -> tuple[Any, Any]:
         """The trained module and its weights."""
-        model, params = self.start()
+        if variant.factor != 1:
+            model, params = self.model(variant._replace(factor=1), seed, progress)
+            return model, _rescaled(params, variant.factor)
+        (model, params), recipe = self.start(), self.recipe.replace(penalty_weight=variant.weight)
+        if variant.literal and variant.weight:
+            recipe = recipe.replace(penalty="correlation_sum", penalty_every="epoch")
         train(
             defaults.key_for("train", seed),
             model,
             self.training,
-            self.recipe.replace(penalty_weight=weight),
+            recipe,
             params=params,
-            out=self.folder(weight, seed),
+            out=self.folder(variant, seed),
             info={"dataset": defaults.dataset_name(self.dataset)},
             progress=progress and self.experiment.progress,
         )
-        return load_model(self.folder(weight, seed))[:2]
+        return load_model(self.folder(variant, seed))[:2]
 
-    def tolerated_sigma(self, weight: float, seed: int = 0) -> float:
+    def tolerated_sigma(self, variant: Variant, seed: int = 0) -> float:
         """The model's sharpness sigma, on training data."""
 
         def search() -> float:
-            model, params = self.model(weight, seed, progress=False)
+            model, params = self.model(variant, seed, progress=False)
             return defaults.tolerated_sigma(
                 seed, model, params, self.dataset, self.training, **self.sharpness
             )
 
-        return self.experiment.remember(self.folder(weight, seed) / "sharpness.json", search)
+        return self.experiment.remember(self.folder(variant, seed) / "sharpness.json", search)
 
 
 def paper_mlps(experiment: Experiment, dataset: str) -> Sweep:

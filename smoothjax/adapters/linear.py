@@ -140,7 +140,7 @@ def _is_affine(equation: Any, operands: Sequence[Any]) -> bool:
     if not all(jnp.issubdtype(atom.aval.dtype, np.inexact) for atom in atoms):
         return False
 
-    def derivative(point: list[Any], change: list[Any], others: list[Any]) -> jax.Array:
+    def derivative(point: list[Any], change: list[Any], others: list[Any]) -> Any:
         def run(point: list[Any]) -> list[Any]:
             moving = dict(zip(places, point, strict=True))
             return jaxprs.bind(equation, [moving.get(i, other) for i, other in enumerate(others)])
@@ -166,7 +166,7 @@ def _scan(equation: Any, operands: Sequence[Any]) -> list[Any]:
         a.aval.ndim == b.ndim for a, b in zip(equation.outvars, body.out_avals, strict=True)
     )
     first = sum(outer == inner for outer, inner in ranks) - carried
-    reached, moved = [isinstance(each, _Value) for each in operands], []
+    reached, moved = [isinstance(each, _Value) for each in operands], list[bool]()
 
     def step(*arrays: Any) -> list[Any]:
         marked = [_Value(a) if flag else a for a, flag in zip(arrays, reached, strict=True)]

@@ -161,7 +161,7 @@ def rewriter(forms: Sequence[Form], final: bool) -> jaxprs.Rewriter:
     """
 
     def for_jaxpr(jaxpr: core.Jaxpr) -> Any:
-        readers = collections.defaultdict(set)
+        readers: dict[int, set[str]] = collections.defaultdict(set)
         for equation in reversed(jaxpr.eqns):
             names = {equation.primitive.name}
             if names == {"reshape"}:  # vmap puts one before each convolution.

@@ -52,7 +52,8 @@ class Graph:
     def __init__(self, function: Callable[..., Any], *shapes: Any) -> None:
         closed = jax.make_jaxpr(jaxprs.rewritten(function, lambda _: _inline))(*shapes)
         self.jaxpr = closed.jaxpr
-        self.inputs, (self.output,) = list(self.jaxpr.invars), self.jaxpr.outvars
+        self.inputs: list[Atom] = list(self.jaxpr.invars)
+        self.output: Atom = self.jaxpr.outvars[0]
         self._constants = dict(zip(self.jaxpr.constvars, closed.consts, strict=True))
         self.equations = list(self.jaxpr.eqns)
         self.equations = self.needed([self.output], ())

@@ -57,7 +57,7 @@ def sharpness_sigma(
     if not adapters.adapt(model, params).weights:
         raise ValueError("params holds no weights, so no weight noise can lower the accuracy.")
     g = Smoothed(model, params, 0, 1, batch_size=batch_size)
-    (_, function, operands), x = g.checked(x, quiet=True)
+    (_, function, operands, _), x = g.checked(x, quiet=True)
     if g.provenance and (message := inputs.range_mismatch(g.provenance, x)):
         _checks.warn(message)
     size, work = len(x), function.forward.workload

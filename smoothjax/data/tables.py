@@ -1,7 +1,9 @@
 """Users' tables: their label column, their split, and their standardisation."""
 
+import collections
 import hashlib
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -112,8 +114,8 @@ def _features(
             i and any(r[i] for _, r in sheet.rows())
         ):
             _checks.warn(
-                f"Column {sheet.header[i] or i + 1} of {sheet.path} seems to name the rows, and "
-                "is left out. If it is a feature, give it another name."
+                f"Column {sheet.header[i] or i + 1} of {sheet.path} seems to name the rows, "
+                "and is left out. If it is a feature, give it another name."
             )
     if not (columns := [i for i in range(len(keys)) if i not in taken and i not in left]):
         raise ValueError(f"{sheet.path} has no column of features.")
@@ -137,12 +139,22 @@ def _labels(
         if not number and re.fullmatch(r"[+-]?\d*[.,]\d+", cell):
             raise refuse(cell, "is neither a class's name nor its number")
         truth = cell.casefold() in ("true", "false")  # A spreadsheet changes their case.
-        names[cell] = str(int(number[1])) if number else cell.capitalize() if truth else cell
+        names[cell] = (
+            str(int(number[1]))
+            if number
+            else cell.capitalize()
+            if truth
+            else unicodedata.normalize("NFKC", cell)
+        )
         if spellings.setdefault(names[cell].casefold(), names[cell]) != names[cell]:
             raise refuse(cell, f"differs from the label {spellings[cell.casefold()]} only in case")
     if all(map(str.isdecimal, names.values())) and not set(names.values()) <= set(known or ()):
         return np.array([int(names[cell]) for _, cell in rows]), None
     classes = known or tuple(sorted(set(names.values())))
+    counts = collections.Counter(names[cell] for _, cell in rows)
+    for cell in names if len(rows) >= 5 * len(counts) and not known else ():
+        if counts[names[cell]] == 1:
+            _checks.warn(f"{refuse(cell, 'occurs only here')} Is it a slip? It becomes a class.")
     places = {name.casefold(): place for place, name in enumerate(classes)}
     for cell, name in names.items():
         if name.casefold() not in places:

@@ -99,39 +99,49 @@ def _label(row: groups.Row) -> str:
     return row.label + sigma + count + " (unfinished)" * row.unfinished
 
 
-def draw_row(
-    axes: Axes, row: groups.Row, grid: np.ndarray, level: float = 0.95, **style: Any
-) -> bool:
-    """The row's mean curve, and whether it ends in a mark for the cap that n puts on it.
+def band(row: groups.Row, radii: np.ndarray, level: float = 0.95) -> np.ndarray:
+    """The row's mean, and the two ends of its band, as (3, radii).
 
-    Its band is the standard deviation over several logs, or one log's interval at `level`.
+    The band is the standard deviation over several logs, or one log's interval at `level`.
     """
-    stopped = sorted({radius for log in row.logs for radius in log.radii or ()})
-    caps = [] if stopped else [cap for cap in map(metrics.radius_cap, row.logs) if cap]
-    radii = np.array(stopped) if stopped else np.union1d(grid, [*caps, *np.nextafter(caps, np.inf)])
     curves = row.curves(radii)
-    mean, colour = curves.mean(0), style["color"]
     if len(curves) > 1:
-        low, high = mean + np.array([[-1], [1]]) * curves.std(0, ddof=1)
-    else:
-        spans = (
-            None if np.isnan(s) else metrics.interval(s, len(row.logs[0]), level) for s in mean
-        )
-        low, high = np.transpose([span or (np.nan, np.nan) for span in spans])
+        return curves.mean(0) + np.array([[0], [-1], [1]]) * curves.std(0, ddof=1)
+    spans = (
+        None if np.isnan(s) else metrics.interval(s, len(row.logs[0]), level) for s in curves[0]
+    )
+    return np.vstack([curves, np.transpose([span or (np.nan, np.nan) for span in spans])])
+
+
+def best_band(rows: Sequence[groups.Row], radii: np.ndarray, level: float = 0.95) -> np.ndarray:
+    """At each radius, the `band` of the row with the best mean."""
+    bands = np.array([band(row, radii, level) for row in rows])
+    return np.take_along_axis(bands, bands[:, :1].argmax(0)[None], 0)[0]
+
+
+def draw_curve(
+    axes: Axes, rows: Sequence[groups.Row], grid: np.ndarray, style: Any, level: float = 0.95
+) -> bool:
+    """Draw `best_band`, and tell whether it ends in a mark for the cap that n puts on it."""
+    logs = [log for row in rows for log in row.logs]
+    stopped = sorted({radius for log in logs for radius in log.radii or ()})
+    caps = [] if stopped else [cap for cap in map(metrics.radius_cap, logs) if cap]
+    radii = np.array(stopped) if stopped else np.union1d(grid, [*caps, *np.nextafter(caps, np.inf)])
+    (mean, low, high), colour = best_band(rows, radii, level), style["color"]
     if stopped:
         axes.plot(radii, mean, **style | {"linestyle": "none"})
         axes.vlines(radii, low, high, color=colour, linewidth=1)
         return False
-    axes.plot(radii, mean, **{"markevery": 0.12, "markersize": 3.5} | style)
+    axes.plot(radii, mean, markevery=0.12, markersize=3.5, **style)
     axes.fill_between(radii, low, high, where=mean > 0, color=colour, alpha=0.18, linewidth=0)
-    height = row.curves([min(caps)]).mean() if caps else 0
+    height = mean[np.searchsorted(radii, max(caps))] if caps else 0
     if height > 0:
-        axes.plot(min(caps), height, "v", color=colour, markeredgecolor="black", markersize=6)
+        axes.plot(max(caps), height, "v", color=colour, markeredgecolor="black", markersize=6)
     return bool(height > 0)
 
 
 def explain_caps(axes: Axes) -> None:
-    """The legend's entry for the marks of `draw_row`."""
+    """The legend's entry for the marks of `draw_curve`."""
     mark = {"color": "white", "markeredgecolor": "black", "gid": "the most that n can certify"}
     axes.plot([], [], "v", **mark)  # type: ignore[arg-type]
 
@@ -164,7 +174,9 @@ def plot_curves(
     grid, envelopes = radius_grid(opened), groups.envelopes(rows) if envelope else {}
     looks = styles(len(rows) + len(envelopes))
     pairs = zip(rows, looks, strict=False)
-    capped = [draw_row(axes, row, grid, level, gid=_label(row), **look) for row, look in pairs]
+    capped = [
+        draw_curve(axes, [row], grid, look | {"gid": _label(row)}, level) for row, look in pairs
+    ]
     for (group, members), look in zip(envelopes.items(), looks[len(rows) :], strict=True):
         own = [log for row in members for log in row.logs]
         points = all(log.radii is not None for log in own)

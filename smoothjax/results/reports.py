@@ -100,7 +100,7 @@ def _summarize(row: Row, radii: Sequence[float], level: float) -> Summary:
 
 def _plain(values: Any) -> Any:
     """JSON values, with None for NaN."""
-    return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
+    return np.where(np.isnan(values), np.array(None), values).tolist()
 
 
 def _means(summaries: Sequence[Summary]) -> Summary:

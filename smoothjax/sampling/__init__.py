@@ -8,7 +8,11 @@ from smoothjax.sampling.reference import Reference
 from smoothjax.sampling.shared import Shared
 
 # Fastest first.
-SAMPLERS: dict[str, type[Sampler]] = {"dense": Dense, "shared": Shared, "reference": Reference}
+SAMPLERS: dict[str, type[Sampler]] = {
+    "dense": Dense,  # type: ignore[type-abstract]
+    "shared": Shared,
+    "reference": Reference,
+}
 
 
 def choose(name: str, model: NoisyModel) -> str:

@@ -139,7 +139,7 @@ def train(
         classifier = start.classifier
         seen = classifier.provenance.training_data if classifier.provenance else frozenset()
         if wanted := getattr(objective or recipe.make_objective(), "learns_from", None):
-            folder = run and run.folder / "teacher"
+            folder = run.folder / "teacher" if run else None
 
             def teach(key: Key, plain: Recipe) -> Params:
                 options = {"out": folder, "overwrite": overwrite, "progress": progress}

@@ -74,6 +74,11 @@ def test_no_training_row_becomes_a_test_row_when_the_file_is_sorted_or_grows(tmp
     assert not set(rows_of(read(tmp_path, CLEAN))) & set(rows_of(read(tmp_path, grown, "test")))
 
 
+def test_a_label_that_occurs_once_gets_a_warning(tmp_path):
+    with pytest.warns(sj.SmoothjaxWarning, match="line 4, column label: 'cat.' occurs only here"):
+        read(tmp_path, CLEAN.replace("1074.5,cat", "1074.5,cat."))
+
+
 def test_a_split_column_is_followed(tmp_path):
     text = "a,split,y\n1,train,0\n2,Test,1\n3,train,1\n"
     assert read(tmp_path, text, "test").x.tolist() == [[2]]
