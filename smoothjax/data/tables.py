@@ -176,7 +176,7 @@ def _hashes(x: np.ndarray) -> np.ndarray:
 
 
 def _held_out(hashes: np.ndarray) -> np.ndarray:
-    """About a fifth of the rows. Sorting or adding rows moves none, and equal rows stay together."""
+    """About a fifth of the rows. Sorting or adding rows moves none. Equal rows stay together."""
     distinct = np.unique(hashes)
     count = int((distinct < _TEST_SHARE * 2.0**64).sum())
     # By chance, a small table could have too few or too many.
