@@ -132,7 +132,7 @@ def draw_curve(
         axes.plot(radii, mean, **style | {"linestyle": "none"})
         axes.vlines(radii, low, high, color=colour, linewidth=1)
         return False
-    axes.plot(radii, mean, markevery=0.12, markersize=3.5, **style)
+    axes.plot(radii, mean, markevery=max(1, len(radii) // 10), markersize=3.5, **style)
     axes.fill_between(radii, low, high, where=mean > 0, color=colour, alpha=0.18, linewidth=0)
     height = mean[np.searchsorted(radii, max(caps))] if caps else 0
     if height > 0:

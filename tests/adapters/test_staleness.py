@@ -48,13 +48,17 @@ def test_a_write_to_a_closed_over_array_reaches_no_other_model():
         assert (sj.predict(KEY, lambda _, x: x @ second, None, x, **SETTINGS) == 0).all()
 
 
-def test_a_smoothed_keeps_its_model_or_says_that_it_changed():
+@pytest.mark.parametrize("sampler", ["shared", "dense"])
+def test_a_smoothed_keeps_its_model_or_says_that_it_changed(sampler):
     closed, weights = 3 * favouring(0), np.zeros((512, 2), np.float32)
-    g = sj.Smoothed(lambda w, x: x @ (w + closed), weights, 0.25, 0)
+    g = sj.Smoothed(lambda w, x: x @ (w + closed), weights, 0.25, 0, sampler=sampler)
     assert g.predict(KEY, X, 50)[0] == 0
     closed *= -1
     weights += 9 * favouring(1)
     assert g.predict(KEY, X, 50)[0] == 0
+    if sampler == "dense":  # It traces one input, so a new batch size needs no new trace.
+        assert not g.predict(KEY, np.ones((300, 512), np.float32), 50).any()
+        return
     with pytest.raises(ValueError, match="has changed.*new Smoothed"):
         g.predict(KEY, np.ones((300, 512), np.float32), 50)
 
