@@ -47,7 +47,7 @@ def test_it_traces_once_and_seldom_compiles_for_a_new_batch_size(compilations):
     assert (len(traces), compilations) == (before, [])
     for size in range(9, 33):
         g.predict(KEY, np.ones((size, 2), np.float32), n=100)
-    assert len(compilations) == 2
+    assert len(compilations) == 1
 
 
 @pytest.mark.slow

@@ -187,6 +187,7 @@ def test_bound_prints_every_method_with_its_terms():
     by_method = {bound["method"]: bound for bound in found}
     assert {name: b["vacuous"] for name, b in by_method.items()} == {
         "pac-bayes": False,
+        "prior-held-out": False,
         "held-out": False,
         "paper": True,
         "paper-corrected": True,

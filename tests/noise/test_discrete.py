@@ -72,7 +72,9 @@ def test_a_classifier_that_reads_the_rounding_fools_gaussian_noise_only(sampler)
 
     x = np.float32([[0], [210]]) / 255
     for noise, fooled in (("gaussian", True), ("discrete", False)):
-        cert = sj.certify(KEY, model, None, x, 0.5, 0, n=20_000, sampler=sampler, noise=noise)
+        cert = sj.certify(
+            KEY, model, None, x, 0.5, 0, n0=4000, n=20_000, sampler=sampler, noise=noise
+        )
         # Both cannot be right if they are different classes, and their balls overlap.
         assert (len(set(cert.prediction) - {-1}) == 2 and cert.radius.max() > 210 / 255) == fooled
 

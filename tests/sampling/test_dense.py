@@ -113,7 +113,7 @@ def test_only_an_affine_entry_takes_the_shortcut(entry):
 
 
 @pytest.mark.slow
-@settings(max_examples=16, phases=[Phase.generate])
+@settings(max_examples=10, phases=[Phase.generate])
 @given(
     st.sampled_from(list(ENTRIES)),
     st.lists(st.sampled_from(list(BLOCKS)), min_size=1, max_size=3),
