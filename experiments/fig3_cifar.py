@@ -1,7 +1,7 @@
 """Fig. 3 on CIFAR-10: certified accuracy of a ResNet, with and without the paper's regularizer.
 
-`resnet20` certifies two ResNet-20s of 30 epochs on 500 images. `small` trains ResNet-8s within 30
-minutes on 2 cores. `paper` is ResNet-110 for 150 epochs, and needs accelerators.
+`resnet20` certifies the two ResNet-20s that ship with smoothjax, on 500 images. `small` trains
+ResNet-8s for two epochs. `paper` is ResNet-110 for 150 epochs, and needs accelerators.
 """
 
 import argparse
@@ -64,4 +64,4 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 if __name__ == "__main__":
-    runner.main("fig3_cifar", __doc__, "small", plan, add_options, (*runner.SCALES, "resnet20"))
+    runner.main("fig3_cifar", __doc__, "resnet20", plan, add_options, (*runner.SCALES, "resnet20"))

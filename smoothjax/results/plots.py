@@ -132,7 +132,8 @@ def draw_curve(
         axes.plot(radii, mean, **style | {"linestyle": "none"})
         axes.vlines(radii, low, high, color=colour, linewidth=1)
         return False
-    axes.plot(radii, mean, markevery=max(1, len(radii) // 10), markersize=3.5, **style)
+    shown = np.where(np.append(True, mean[:-1] > 0), mean, np.nan)  # It ends where it reaches 0.
+    axes.plot(radii, shown, markevery=max(1, len(radii) // 10), markersize=3.5, **style)
     axes.fill_between(radii, low, high, where=mean > 0, color=colour, alpha=0.18, linewidth=0)
     height = mean[np.searchsorted(radii, max(caps))] if caps else 0
     if height > 0:
@@ -182,7 +183,7 @@ def plot_curves(
         points = all(log.radii is not None for log in own)
         radii = np.array(metrics.default_radii(own)) if points else grid
         look |= {"linestyle": "none", "marker": "_", "markersize": 14} if points else {"marker": ""}
-        label = "envelope (no single classifier)" if group is None else f"{group}, envelope"
+        label = "envelope (no single classifier)" if group is None else f"{group} (envelope)"
         best = groups.best_mean(members, radii)
         axes.plot(radii, best, linewidth=3.5, alpha=0.55, zorder=1.5, gid=label, **look)
     if any(capped):

@@ -115,7 +115,7 @@ def _means(summaries: Sequence[Summary]) -> Summary:
 
 
 def _envelope(group: str | None, rows: Sequence[Row], radii: Sequence[float]) -> Summary:
-    name = "envelope" if group is None else f"{group}, envelope"
+    name = "envelope" if group is None else f"{group} (envelope)"
     best = "log" if group is None else "sigma's mean"
     return {
         "log": name,
