@@ -12,7 +12,7 @@ INPUTS = 80
 def main() -> None:
     harness.announce("discrete_noise")
     key, model, n = jax.random.key(0), sj.models.CifarResNet(20), 48 if sj.devices.on_cpu() else 600
-    x = np.float32(np.random.default_rng(0).integers(256, size=(INPUTS, 32, 32, 3)) / 255)
+    x = np.random.default_rng(0).integers(256, size=(INPUTS, 32, 32, 3)).astype(np.float32) / 255
     params = jax.jit(model.init)(key, x[:1])
 
     def voter(noise: str) -> harness.Case:

@@ -66,8 +66,9 @@ class Figure3:
         for variant in self.variants:
             name = f"{'train' if self.sweep.trains else 'sharpness'}-{variant.tag}"
             steps[name] = functools.partial(self._train, variant)
+        protocols: list[float | str] = [*self.shares, SEPARATE]
         for variant in self.variants:
-            for protocol in (*self.shares, SEPARATE):
+            for protocol in protocols:
                 name = f"certify-{variant.tag}-{_tag(protocol)}"
                 steps[name] = functools.partial(self.row, variant, protocol)
         return steps | {"figure": self._draw}
