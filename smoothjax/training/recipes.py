@@ -156,7 +156,17 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     It was chosen at sigma 0.5, for `mlp` on MNIST and `lenet` on both MNISTs. Elsewhere it is a
     starting point: for ResNets, the paper's schedule with the Consistency objective.
     """
-    return _first_best(dataset, arch, sigma)
+    recipe = _first_best(dataset, arch, sigma)
+    if arch not in ("mlp", "lenet", "convnet") and dataset in ("cifar10", "cifar100", "svhn"):
+        return recipe.replace(
+            weight_sigma="2%",
+            epochs=30,
+            batch_size=128,
+            schedule="cosine",
+            weight_decay=5e-4,
+            objective_options={"lam": 10.0},
+        )
+    return recipe
 
 
 def _first_best(dataset: str, arch: str, sigma: float) -> Recipe:
