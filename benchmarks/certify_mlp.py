@@ -90,7 +90,7 @@ def main() -> None:
             1000,
         ),
         ("dense, 1 input / reference", rate["dense, 1 input"] / rate["reference"], ">=", 50),
-        ("dense, 1024 inputs / ceiling", rate["dense, 1024 inputs"] / rate["ceiling"], ">=", 0.35),
+        ("dense, 1024 inputs / ceiling", rate["dense, 1024 inputs"] / rate["ceiling"], ">=", 0.6),
         ("peak GB for a whole test set", used[0][1], "<=", 2),
         ("time for 10 times the votes", used[0][0] / used[1][0], "<=", 11),
         ("time for 10 times the inputs", used[0][0] / used[2][0], "<=", 11),

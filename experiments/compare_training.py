@@ -111,8 +111,8 @@ def draw(run: runner.Experiment, penalties: list[str], seeds: range) -> None:
             capsize=3,
             label=label,
         )
-    for method, result in published.LENET.get(run.options.data or "mnist", {}).items():
-        table.append([f"{method} (published, LeNet)", "none", *result, ""])
+    for method, result in published.RESULTS.get(run.options.data or "mnist", {}).items():
+        table.append([f"{method} (published)", "none", *result, ""])
     axes.set_xticks(range(len(OBJECTIVES)), OBJECTIVES)
     axes.set(ylabel="average certified radius")
     axes.legend(title="regularizer", fontsize=8)

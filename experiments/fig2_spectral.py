@@ -1,4 +1,8 @@
-"""Fig. 2: what the regularizer does to the spectral norms of the paper's MLP, over seeds."""
+"""Fig. 2: what the regularizer does to the spectral norms of the paper's MLP, over seeds.
+
+The paper's regularizer is drawn first, and our variant beside it. The control is the network
+without a regularizer, with its weights doubled: the same classifier, with other norms.
+"""
 
 import functools
 from typing import Any
@@ -7,23 +11,32 @@ import jax.numpy as jnp
 import numpy as np
 
 from common import runner
-from common.sweeps import Sweep, Variant, paper_mlps
+from common.sweeps import CONTROL, Sweep, Variant, paper_mlps
 from smoothjax.bounds import spectral
 from smoothjax.results import plots
 from smoothjax.training.penalties.correlation import cosine_matrix
 
-TITLES = {"whole_norm": "‖W‖₂, W = Wₙ⋯W₁", "norm_product": "∏ ‖Wᵢ‖₂"}
+PLOTTED = {
+    "whole_norm": "‖W‖₂, for W = Wₙ⋯W₁",
+    "norm_product": "∏ ‖Wᵢ‖₂",
+    "tolerated_sigma": "tolerated weight σ",
+}
 COLUMNS = ("correlation_sum", "whole_norm", "norm_product", "accuracy", "tolerated_sigma")
+READINGS = {True: "the paper's: the sum, once an epoch", False: "ours: the mean, every step"}
 
 
-def measure(sweep: Sweep, weight: float, seed: int) -> dict[str, Any]:
+def variants_of(weights: list[float]) -> list[Variant]:
+    """The baseline, each reading at each weight, and the control."""
+    return [Variant(), *(Variant(w, literal) for literal in READINGS for w in weights[1:]), CONTROL]
+
+
+def measure(sweep: Sweep, variant: Variant, seed: int) -> dict[str, Any]:
     """The norms, cosines, clean test accuracy and tolerated noise of one trained model."""
 
     def compute() -> dict[str, Any]:
-        model, params = sweep.model(Variant(weight), seed, progress=False)
-        whole = np.linalg.multi_dot(
-            [np.float64(w).T for w in spectral.unit_matrices(params).values()]
-        ).T
+        model, params = sweep.model(variant, seed, progress=False)
+        layers = [np.float64(w).T for w in spectral.unit_matrices(params).values()]
+        whole = np.linalg.multi_dot(layers).T
         cosines = np.asarray(cosine_matrix(jnp.asarray(whole)), np.float64)
         logits = model.apply(params, sweep.test.inputs(slice(None)))
         return {
@@ -31,41 +44,55 @@ def measure(sweep: Sweep, weight: float, seed: int) -> dict[str, Any]:
             "whole_norm": np.linalg.norm(whole, 2),
             "norm_product": np.prod([layer.spectral for layer in spectral.layer_norms(params)]),
             "accuracy": np.mean(np.argmax(np.asarray(logits), -1) == sweep.test.labels),
-            "tolerated_sigma": sweep.tolerated_sigma(Variant(weight), seed),
+            "tolerated_sigma": sweep.tolerated_sigma(variant, seed),
             "cosines": cosines.round(3).tolist(),
         }
 
-    return sweep.experiment.remember(sweep.folder(Variant(weight), seed) / "fig2.json", compute)
+    return sweep.experiment.remember(sweep.folder(variant, seed) / "fig2.json", compute)
 
 
 def draw(run: runner.Experiment, sweeps: list[Sweep], weights: list[float], seeds: range) -> None:
-    figure, axes = plots.panels(4, len(sweeps), width=3.6, squeeze=False)
+    figure, axes = plots.panels(3, 2 * len(sweeps), width=4.2, squeeze=False)
+    figure.set_figheight(6.8 * len(sweeps))
     table: list[list[object]] = [
-        ["data", "alpha", *(f"{name} {part}" for name in COLUMNS for part in ("mean", "sd"))]
+        ["data", "model", *(f"{name} {part}" for name in COLUMNS for part in ("mean", "sd"))]
     ]
     numbers = []
-    for sweep, row in zip(sweeps, axes, strict=True):
-        data = run.folder(sweep.dataset).name
-        runs = [[measure(sweep, weight, seed) for seed in seeds] for weight in weights]
-        values = {name: np.array([[r[name] for r in each] for each in runs]) for name in COLUMNS}
-        for panel, (name, title) in zip(row, TITLES.items(), strict=False):
-            panel.fill_between(weights, values[name].min(1), values[name].max(1), alpha=0.2)
-            panel.plot(weights, values[name], "C0.", weights, values[name].mean(1), "C0-")
-            panel.set(xlabel="α", ylim=(0, 1.1 * values[name].max()), title=f"{data}: {title}")
-            panel.grid(alpha=0.3)
-        for panel, index in zip(row[2:], (0, 1), strict=True):
-            image = panel.imshow(np.abs(runs[index][0]["cosines"]), vmin=0, vmax=1, cmap="Blues")
-            panel.set(title=f"|cos| of W's rows, α = {weights[index]:g}", xlabel="class")
-        figure.colorbar(image, ax=row[2:], shrink=0.7)
-        for index, weight in enumerate(weights):
-            each = {name: values[name][index] for name in COLUMNS}
-            numbers.append(
-                {"data": data, "alpha": weight} | {k: v.tolist() for k, v in each.items()}
+    for sweep, curves, matrices in zip(sweeps, axes[::2], axes[1::2], strict=True):
+        data = runner.title_of(sweep.dataset)
+        runs = {v: [measure(sweep, v, seed) for seed in seeds] for v in variants_of(weights)}
+        for panel, (name, label) in zip(curves, PLOTTED.items(), strict=True):
+            *looks, last = plots.styles(3)
+            for (literal, reading), look in zip(READINGS.items(), looks, strict=True):
+                each = [Variant(), *(Variant(weight, literal) for weight in weights[1:])]
+                values = np.array([[r[name] for r in runs[variant]] for variant in each])
+                panel.plot(weights, values.mean(1), gid=reading, **look)
+                panel.fill_between(
+                    weights, values.min(1), values.max(1), color=look["color"], alpha=0.2
+                )
+            control = [r[name] for r in runs[CONTROL]]
+            panel.plot(
+                [0] * len(control), control, gid=CONTROL.label, **last | {"linestyle": "none"}
             )
-            spread = [(v.mean(), v.std(ddof=1) if len(v) > 1 else 0) for v in each.values()]
-            table.append([data, weight, *(f"{number:.4g}" for pair in spread for number in pair)])
+            panel.set(xlabel="α", ylabel=label, yscale="log" if "norm" in name else "linear")
+            panel.set_title(f"{data}, trained at σ = {sweep.recipe.sigma:g}", fontsize=10)
+            panel.grid(alpha=0.3, which="both")
+        plots.legend(curves[1])
+        shown = Variant(), Variant(weights[1], True), Variant(weights[1])
+        for panel, variant in zip(matrices, shown, strict=True):
+            image = panel.imshow(np.abs(runs[variant][0]["cosines"]), vmin=0, vmax=1, cmap="Blues")
+            panel.set(xlabel="class", ylabel="class")
+            panel.set_title(f"{data}, σ = {sweep.recipe.sigma:g}\n{variant.label}", fontsize=10)
+        figure.colorbar(image, ax=panel, shrink=0.8, label="|cosine| between rows of W")
+        for variant, results in runs.items():
+            found = {name: [r[name] for r in results] for name in COLUMNS}
+            numbers.append({"data": data, "model": variant.label} | found)
+            spread = [(np.mean(v), np.std(v, ddof=len(v) > 1)) for v in found.values()]
+            table.append(
+                [data, variant.label, *(f"{number:.4g}" for pair in spread for number in pair)]
+            )
     caption = (
-        f"{sweeps[0].recipe.epochs} epochs, {len(seeds)} seeds (dots; line: mean; band: range), "
+        f"{sweeps[0].recipe.epochs} epochs, {len(seeds)} seeds (line: mean; band: range), "
         "cosines of seed 0"
     )
     run.publish(figure, caption, numbers, table)
@@ -79,8 +106,8 @@ def plan(run: runner.Experiment) -> runner.Steps:
     steps = {}
     for sweep in sweeps:
         models = {
-            f"alpha {weight:g}, seed {seed}": functools.partial(measure, sweep, weight, seed)
-            for weight in weights
+            f"{variant.label}, seed {seed}": functools.partial(measure, sweep, variant, seed)
+            for variant in variants_of(weights)[:-1]  # The control is made from the baseline.
             for seed in seeds
         }
         steps[f"train-{run.folder(sweep.dataset).name}"] = functools.partial(

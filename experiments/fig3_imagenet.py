@@ -18,6 +18,18 @@ from smoothjax.data import Expected, Split, load_dataset
 from smoothjax.training import paper_recipe
 
 DEFAULT_WEIGHTS = "timm/resnet50.a1_in1k"
+# Epochs, batch size, training images, and the sharpness search's examples, draws and resolution.
+SEARCHES = {
+    "smoke": (1, 4, 8, (4, 1, 0.9)),
+    "small": (1, 16, 256, (32, 2, 0.2)),
+    "sample": (2, 16, 256, (63, 4, 0.2)),
+}
+# Test images, n, n0, the models, and the shares of the tolerated sigma in the paper's protocol.
+FIGURES = {
+    "smoke": (4, 10, 2, (Variant(),), (0.25,)),
+    "small": (16, 64, 8, (Variant(), Variant(0.1)), (0.5, 1.0)),
+    "sample": (62, 200, 16, (Variant(), Variant(0.1)), (1.0,)),
+}
 
 
 class FineTuned(Sweep):
@@ -63,10 +75,10 @@ class FineTuned(Sweep):
 
 
 def _source(run: runner.Experiment) -> str:
-    """ImageNet; or at smoke scale, a folder imagenet_sample beside the other data sets."""
+    """ImageNet; or at smoke and sample scale, the folder imagenet_sample among the data sets."""
     root = Path(os.environ.get("SMOOTHJAX_DATA_DIR", "."))
     absent = "IMAGENET_DIR" not in os.environ and not (root / "imagenet").is_dir()
-    if run.scale == "smoke" and absent and (root / "imagenet_sample").is_dir():
+    if run.scale in ("smoke", "sample") and absent and (root / "imagenet_sample").is_dir():
         return str(root / "imagenet_sample")
     return "imagenet"
 
@@ -76,19 +88,11 @@ def plan(run: runner.Experiment) -> runner.Steps:
     if run.scale == "paper":
         sweep = FineTuned(run, data, "resnet50", recipe, sharpness={"examples": 2000, "draws": 50})
         return Figure3(sweep, recipe.sigma, examples=1000, n=10_000).steps()
-    if run.scale == "small":
-        search = {"examples": 32, "draws": 2, "resolution": 0.2}
-        sweep = FineTuned(
-            run, data, "resnet50", recipe.replace(epochs=1, batch_size=16), 256, search
-        )
-        return Figure3(
-            sweep, recipe.sigma, 16, n=64, n0=8, variants=(Variant(), Variant(0.1))
-        ).steps()
-    search = {"examples": 4, "draws": 1, "resolution": 0.9}
-    sweep = FineTuned(run, data, "resnet50", recipe.replace(epochs=1, batch_size=4), 8, search)
-    return Figure3(
-        sweep, recipe.sigma, 4, n=10, n0=2, variants=(Variant(),), shares=(0.25,)
-    ).steps()
+    epochs, batch, images, search = SEARCHES[run.scale]
+    recipe = recipe.replace(epochs=epochs, batch_size=batch)
+    names = ("examples", "draws", "resolution")
+    sweep = FineTuned(run, data, "resnet50", recipe, images, dict(zip(names, search, strict=True)))
+    return Figure3(sweep, recipe.sigma, *FIGURES[run.scale]).steps()
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -99,4 +103,4 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 if __name__ == "__main__":
-    runner.main("fig3_imagenet", __doc__, "small", plan, add_options)
+    runner.main("fig3_imagenet", __doc__, "small", plan, add_options, (*runner.SCALES, "sample"))

@@ -1,155 +1,173 @@
-"""The best recipes beside the published records, and an attack on their certificates.
+"""Our best models beside the published records, and an attack on their certificates.
 
-At paper scale these are the models of `smoothjax train DATASET ARCH OUT --sigma 0.5 --recipe best`.
+At paper scale these are the models that ship with smoothjax. With --train, and at other scales,
+they are trained anew, as by `smoothjax train DATASET ARCH OUT --sigma 0.5 --recipe best`.
 """
 
+import argparse
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 import smoothjax as sj
 from common import published, runner
+from common.published import SIGMA
 from smoothjax.results import Log, metrics, plots
+from smoothjax.results.groups import Row
+from smoothjax.sampling.weight_noise import level_to_sigma
 from smoothjax.training import defaults
 
-SIGMA = 0.5
-# Share of the recipe's epochs, MLP images and votes, LeNet images and most votes, attacked images.
-SIZES = {
-    "smoke": (0, 100, 1000, 20, 512, 16),
-    "small": (0.2, 2000, 10_000, 200, 4096, 100),
-    "paper": (1, None, 100_000, 1000, 20_000, 250),
-}
+# The share of the recipe's epochs, the most test images, and the most votes.
+SIZES = {"smoke": (0, 100, 8192), "small": (0.1, 200, 20_000), "paper": (1, 10_000, 100_000)}
 
 
-def trained(run: runner.Experiment, dataset: str, arch: str) -> tuple[Any, Any, Any]:
-    """The model, its weights and its weight noise."""
-    split, recipe = (
-        sj.data.load_dataset(dataset, "train"),
-        sj.training.best_recipe(dataset, arch, SIGMA),
-    )
-    if run.scale == "smoke":
-        split = split.subset(split.evenly_spaced(2048))
+class Case(NamedTuple):
+    """A shipped model, its test images, and how many of them are attacked."""
+
+    name: str
+    dataset: str
+    arch: str
+    examples: int
+    attacked: int
+
+
+CASES = (
+    Case("mnist-mlp", "mnist", "mlp", 10_000, 250),
+    Case("mnist", "mnist", "convnet", 10_000, 100),
+    Case("mnist-lenet", "mnist", "lenet", 10_000, 100),
+    Case("fashion_mnist", "fashion_mnist", "convnet", 10_000, 100),
+    Case("fashion_mnist-lenet", "fashion_mnist", "lenet", 10_000, 100),
+    Case("cifar10", "cifar10", "cifar_resnet20", 1000, 16),
+)
+
+
+def is_shipped(run: runner.Experiment) -> bool:
+    return run.scale == "paper" and not run.options.train and not run.options.data
+
+
+def stem(run: runner.Experiment, case: Case) -> str:
+    return f"{'pretrained' if is_shipped(run) else 'best'}-{case.arch}"
+
+
+def opened(run: runner.Experiment, case: Case) -> tuple[Any, Any, dict[str, Any]]:
+    """The model, its weights and its record."""
+    if is_shipped(run):
+        return sj.load_model(f"pretrained:{case.name}")
+    split = sj.data.load_dataset(case.dataset, "train")
+    split = split.subset(split.evenly_spaced(2048)) if run.scale == "smoke" else split
+    recipe = sj.training.best_recipe(case.dataset, case.arch, SIGMA)
     recipe = recipe.replace(epochs=max(1, round(recipe.epochs * SIZES[run.scale][0])))
-    model, out = (
-        defaults.new_model(arch, dataset, split, SIGMA),
-        run.folder(dataset) / f"best-{arch}",
-    )
-    info = {"dataset": defaults.dataset_name(dataset)}
-    params = sj.train(defaults.key_for("train", 0), model, split, recipe, out=out, info=info).params
-    return model, params, recipe.weight_sigma
+    model = defaults.new_model(case.arch, case.dataset, split, SIGMA)
+    key, out = defaults.key_for("train", 0), run.folder(case.dataset) / stem(run, case)
+    info = {"dataset": defaults.dataset_name(case.dataset)}
+    sj.train(key, model, split, recipe, out=out, info=info, progress=run.progress)
+    return sj.load_model(out)
 
 
-def certified(run: runner.Experiment, dataset: str, arch: str) -> Log:
-    """The MLP's full log. LeNet's votes cost far more, so it decides radius 1 alone."""
-    model, params, level = trained(run, dataset, arch)
-    examples, n = SIZES[run.scale][1:3] if arch == "mlp" else SIZES[run.scale][3:5]
-    test = sj.data.load_dataset(dataset, "test")
+def certified(run: runner.Experiment, case: Case) -> Log:
+    """The MLP's full log. The others' votes cost far more, so they stop early."""
+    (model, params, info), test = opened(run, case), sj.data.load_dataset(case.dataset, "test")
+    _, examples, n = SIZES[run.scale]
     return sj.certify_dataset(
         defaults.key_for("certify", 0),
         model,
         params,
         test,
-        run.folder(dataset) / f"best-{arch}.tsv",
+        run.folder(case.dataset) / f"{stem(run, case)}.tsv",
         sigma=SIGMA,
-        weight_sigma=level,
+        weight_sigma=info["weight_sigma"],
         n=n,
-        n0=100 if arch == "mlp" else 32,
-        radius=None if arch == "mlp" else 1.0,
-        indices=test.evenly_spaced(examples),
+        radii=None if case.arch == "mlp" else published.RADII,
+        indices=test.evenly_spaced(min(examples, case.examples)),
         progress=run.progress,
     )
 
 
-def attacked(run: runner.Experiment, dataset: str) -> dict[str, Any]:
-    """Attack the MLP at each image's certified radius, and search for where it first succeeds."""
+def attacked(run: runner.Experiment, case: Case) -> dict[str, int]:
+    """Attack certified images at their radius, and at twice that to show that the attack works."""
 
-    def compute() -> dict[str, Any]:
-        (model, params, level), log = trained(run, dataset, "mlp"), certified(run, dataset, "mlp")
-        rows = np.arange(count := min(SIZES[run.scale][5], len(log))) * len(log) // count
-        x, y = sj.data.load_dataset(dataset, "test").inputs(log["idx"][rows]), log["label"][rows]
-        noise = {"sigma": SIGMA, "weight_sigma": sj.relative_sigma(params, float(level[:-1]) / 100)}
-        keys = jax.random.split(defaults.key_for("attack", 0), 3)
-        radius, correct = log["radius"][rows], log["correct"][rows]
-        edge = sj.attack(keys[0], model, params, x, y, radius, steps=40, **noise)
-        answers = sj.predict(keys[1], model, params, edge, n=SIZES[run.scale][2], **noise)[correct]
-        upper = sj.attack_radius(keys[2], model, params, x, y, n=10_000, rounds=8, **noise)
-        return {
-            "certified_images": int(correct.sum()),
-            "changed_at_certified_radius": int(((answers != y[correct]) & (answers >= 0)).sum()),
-            "abstained_at_certified_radius": int((answers < 0).sum()),
-            "changed_inside": int((upper < radius)[correct].sum()),
-            "changed_further_out": int((np.isfinite(upper) & (upper >= radius))[correct].sum()),
-            "median_ratio": float(np.median((upper / np.where(correct, radius, 1))[correct])),
-            "lower": np.where(correct, radius, -1).round(4).tolist(),
-            "upper": np.minimum(upper, 10 * SIGMA).round(4).tolist(),
+    def compute() -> dict[str, int]:
+        (model, params, info), log = opened(run, case), certified(run, case)
+        rows = np.flatnonzero(log["correct"])
+        count = min(len(rows), 16 if run.scale == "smoke" else case.attacked)
+        rows = rows[np.arange(count) * len(rows) // max(count, 1)]
+        x = sj.data.load_dataset(case.dataset, "test").inputs(log["idx"][rows])
+        y = log["label"][rows]
+        noise = {
+            "sigma": SIGMA,
+            "weight_sigma": level_to_sigma(info["weight_sigma"], model, params),
         }
+        found, keys = {"attacked": count}, jax.random.split(defaults.key_for("attack", 0))
+        for name, factor in (("changed_inside", 1), ("changed_at_twice", 2)):
+            moved = sj.attack(keys[0], model, params, x, y, factor * log["radius"][rows], **noise)
+            answers = sj.predict(keys[1], model, params, np.asarray(moved), n=2000, **noise)
+            found[name] = int(((answers != y) & (answers != sj.ABSTAIN)).sum())
+        return found
 
-    return run.remember(run.folder(dataset) / "best-mlp-attack.json", compute)
+    return run.remember(run.folder(case.dataset) / f"{stem(run, case)}-attacked.json", compute)
 
 
-def draw(run: runner.Experiment, cases: list[tuple[str, str]]) -> None:
+def draw(run: runner.Experiment, cases: list[Case]) -> None:
+    radii = [f"r={radius:g}" for radius in published.RADII]
     table: list[list[object]] = [
-        ["data", "model", "images", *(f"r={r:g}" for r in published.RADII), "ACR"]
+        ["data", "model", "images", *radii, "ACR", "attacked", "changed inside", "at twice"]
     ]
-    numbers: dict[str, Any] = {}
-    for dataset, arch in cases:
-        summary = metrics.summarize(certified(run, dataset, arch), published.RADII)
-        numbers[f"{dataset} {arch}"] = {
-            k: v for k, v in summary.items() if k not in ("log", "per_class")
-        }
-        shares = ["" if s is None else f"{100 * s:.1f}" for s in summary["certified_accuracy"]]
-        acr = "" if summary["acr"] is None else f"{summary['acr']:.3f}"
-        table.append([dataset, f"{arch} (ours)", summary["examples"], *shares, acr])
-    for dataset, methods in published.LENET.items():
-        table += [
-            [dataset, f"lenet, {name} (published)", 10_000, *row] for name, row in methods.items()
-        ]
-    result = attacked(run, cases[0][0])
-    figure, axes = plots.panels(width=6.4)
-    grid = np.linspace(0, 3.5, 400)
-    axes.plot(
-        grid,
-        (np.array(result["upper"])[:, None] > grid).mean(0),
-        "C1--",
-        gid="survives the attack (upper bound)",
+    datasets, numbers = list(dict.fromkeys(case.dataset for case in cases)), {}
+    figure, axes = plots.panels(len(datasets), width=4.4, squeeze=False)
+    figure.set_figheight(4.6)
+    for dataset, panel in zip(datasets, axes[0], strict=True):
+        own, title = [case for case in cases if case.dataset == dataset], runner.title_of(dataset)
+        others = published.RESULTS.get(dataset, {})
+        looks, capped = plots.styles(len(own) + len(others)), False
+        for case, look in zip(own, looks, strict=False):
+            log, attack = certified(run, case), attacked(run, case)
+            summary = metrics.summarize(log, published.RADII)
+            kept = ("examples", "certified_accuracy", "intervals", "acr", "settings")
+            numbers[case.name] = {name: summary[name] for name in kept} | attack
+            pairs = zip(summary["certified_accuracy"], summary["intervals"], strict=True)
+            shares = [f"{100 * s:.2f} ({100 * a:.1f} to {100 * b:.1f})" for s, (a, b) in pairs]
+            acr = "" if summary["acr"] is None else f"{summary['acr']:.3f}"
+            table.append([title, f"ours: {case.arch}", len(log), *shares, acr, *attack.values()])
+            style = look | {"gid": f"ours: {case.arch}"}
+            capped |= plots.draw_curve(
+                panel, [Row("", [log], False)], np.linspace(0, 2, 400), style
+            )
+        for (name, result), look in zip(others.items(), looks[len(own) :], strict=True):
+            table.append([title, f"published: {name}", "", *result, "", "", ""])
+            look |= {"linewidth": 0.8, "markerfacecolor": "none", "gid": f"published: {name}"}
+            panel.plot(published.RADII, np.divide(result[:3], 100), **look)
+        if capped:
+            plots.explain_caps(panel)
+        plots.style_accuracy(panel, f"{title}, σ = {SIGMA}")
+        panel.set_xlim(0, 2)
+    caption = (
+        f"up to {SIZES[run.scale][2]:,} votes; bars and bands: 95% intervals; "
+        "only ours have weight noise"
     )
-    axes.plot(
-        grid, (np.array(result["lower"])[:, None] >= grid).mean(0), gid="certified (lower bound)"
-    )
-    plots.style_accuracy(
-        axes, f"The paper's MLP with the best recipe, on {len(result['lower'])} test images"
-    )
-    axes.set(ylabel="accuracy")
-    numbers["attack"] = {
-        name: value for name, value in result.items() if not isinstance(value, list)
-    }
-    print(numbers["attack"])
-    run.publish(
-        figure, f"{run.folder(cases[0][0]).name}, sigma {SIGMA}, 5% weight noise", numbers, table
-    )
+    run.publish(figure, caption, numbers, table)
 
 
 def plan(run: runner.Experiment) -> runner.Steps:
-    cases = [("mnist", "mlp"), ("mnist", "lenet"), ("fashion_mnist", "lenet")]
+    cases = list(CASES)
     if run.options.data or run.scale == "smoke":
-        cases = [(run.options.data or "mnist", "mlp")]
+        cases = [CASES[0]._replace(dataset=run.options.data or "mnist")]
+    if is_shipped(run):
+        print("Using the weights that ship with smoothjax. --train trains them anew.")
     steps: dict[str, Callable[[], object]] = {}
-    for arch in dict.fromkeys(arch for _, arch in cases):
-        datasets = [dataset for dataset, own in cases if own == arch]
-        jobs = {dataset: functools.partial(trained, run, dataset, arch) for dataset in datasets}
-        steps[f"train-{arch}"] = functools.partial(run.in_parallel, jobs)
-        for dataset in datasets:
-            steps[f"certify-{arch}-{run.folder(dataset).name}"] = functools.partial(
-                certified, run, dataset, arch
-            )
-    return steps | {
-        "attack": lambda: attacked(run, cases[0][0]),
-        "figure": lambda: draw(run, cases),
-    }
+    for name, step in (("train", opened), ("certify", certified), ("attack", attacked)):
+        steps |= {
+            f"{name}-{c.arch}-{run.folder(c.dataset).name}": functools.partial(step, run, c)
+            for c in cases
+        }
+    return steps | {"figure": lambda: draw(run, cases)}
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--train", action="store_true", help="train the models anew at paper scale")
 
 
 if __name__ == "__main__":
-    runner.main("records", __doc__, "small", plan)
+    runner.main("records", __doc__, "small", plan, add_options)

@@ -1,7 +1,8 @@
 """Fig. 4 of the S²O supplement: weight statistics of adversarial training with and without S²O.
 
-`small` trains an MLP on Fashion-MNIST at L-infinity 0.1. `paper` is the CIFAR-10 setting, with a
-PreAct-ResNet-18 for 200 epochs, and needs accelerators. Statistics are those of the last layer.
+`small` trains an MLP on Fashion-MNIST at L-infinity 0.1, and `convnet` a convolutional network, in
+about an hour. `paper` is the CIFAR-10 setting, with a PreAct-ResNet-18 for 200 epochs, and needs
+accelerators. Statistics are those of the last layer.
 """
 
 import functools
@@ -23,7 +24,13 @@ METHODS = {
 }
 STATISTICS = {"input_norm": "‖R′‖₂", "output_norm": "‖R″‖₂", "log_det": "−ln det R"}
 # Seeds, test images, and the weight samples with their steps (None for an epoch).
-SIZES = {"smoke": (1, 200, 4, 2), "small": (3, None, 20, 20), "paper": (3, None, 50, None)}
+SIZES = {
+    "smoke": (1, 200, 4, 2),
+    "small": (3, None, 20, 20),
+    "convnet": (3, 2000, 12, 10),
+    "paper": (3, None, 50, None),
+}
+LAST_LAYERS = {"mlp": "Dense_2", "convnet": "fc2", "preact_resnet18": "fc"}
 
 
 def setting(run: runner.Experiment) -> tuple[str, str, dict[str, Any], training.Recipe]:
@@ -31,7 +38,7 @@ def setting(run: runner.Experiment) -> tuple[str, str, dict[str, Any], training.
     if run.scale == "paper":
         return run.options.data or "cifar10", "preact_resnet18", {}, training.s2o_recipe()
     recipe = training.s2o_recipe().replace(
-        epochs=6 if run.scale == "small" else 1,
+        epochs={"small": 6, "convnet": 4}.get(run.scale, 1),
         optimizer="adamw",
         learning_rate=3e-3,
         schedule="cosine",
@@ -39,6 +46,8 @@ def setting(run: runner.Experiment) -> tuple[str, str, dict[str, Any], training.
         warmup=0.2,
         objective_options={"epsilon": 0.1, "steps": 4},
     )
+    if run.scale == "convnet":
+        return run.options.data or "fashion_mnist", "convnet", {}, recipe
     return run.options.data or "fashion_mnist", "mlp", {"hidden": (128, 64)}, recipe
 
 
@@ -66,7 +75,7 @@ def measure(run: runner.Experiment, method: str, seed: int) -> dict[str, Any]:
         )._asdict()
         if method == "plain":
             return result
-        layer, rows = "Dense_2" if arch == "mlp" else "fc", split.evenly_spaced(2048)
+        layer, rows = LAST_LAYERS[arch], split.evenly_spaced(2048)
         x, y = split.inputs(rows), split.labels[rows]
         batches = {
             "clean": x,
@@ -139,17 +148,19 @@ def draw(run: runner.Experiment, methods: list[str], seeds: range) -> None:
             0.27,
             yerr=ratio.std(0),
             label=METHODS[method],
+            hatch=("", "//", "..")[index],
         )
         panel = figure.add_subplot(grid[1, index])
         image = panel.imshow(results[method][0]["matrix"], vmin=0, vmax=0.5, cmap="Blues")
+        panel.set(xlabel="input of the last layer", ylabel="input of the last layer")
         panel.set_title(f"|correlation|, {METHODS[method]}", fontsize=10)
     figure.colorbar(image, ax=panel)
     names = [f"{STATISTICS[s]}\n{e.replace(', ', chr(10))}" for e, s in groups]
     bars.set_xticks(range(len(groups)), names, fontsize=8)
-    bars.set(ylabel="relative to adversarial training")
-    bars.legend(fontsize=8, ncols=3, loc="lower right")
+    bars.set(ylabel="relative to adversarial training", title=f"{runner.title_of(dataset)}, σ = 0")
+    bars.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     caption = (
-        f"{run.folder(dataset).name}, {arch}, {recipe.epochs} epochs, L-infinity "
+        f"{runner.title_of(dataset)}, {arch}, {recipe.epochs} epochs, L-infinity "
         f"{recipe.objective_options['epsilon']:.3g}, {len(seeds)} seeds (± standard deviation), "
         "last layer"
     )
@@ -176,4 +187,4 @@ def plan(run: runner.Experiment) -> runner.Steps:
 
 
 if __name__ == "__main__":
-    runner.main("s2o_fig4_statistics", __doc__, "small", plan)
+    runner.main("s2o_fig4_statistics", __doc__, "small", plan, scales=(*runner.SCALES, "convnet"))

@@ -42,6 +42,9 @@ def script(out, monkeypatch, capsys):
         *(pytest.param(name, marks=COMPUTES) for name in ("fig3_cifar", "table1_overhead")),
         "bounds_mnist",
         "compare_training",
+        "compare_objectives",
+        "other_noises",
+        "bounds_convnet",
         "records",
         "s2o_fig3_simulation",
         "s2o_fig4_statistics",
@@ -62,10 +65,22 @@ def test_a_script_writes_its_figure_and_redraws_without_working(name, script, ou
     assert json.loads((out / f"{name}_smoke.json").read_text()) == numbers
 
 
+def test_candidate_recipes_are_scored_without_the_test_set(script, out, monkeypatch):
+    def training_only(name, split):
+        assert split == "train"
+        return load(name, split)
+
+    load = sj.data.load_dataset
+    monkeypatch.setattr(sj.data, "load_dataset", training_only)
+    script("choose_recipe", "--data", "digits")
+    (row,) = json.loads((out / "choose_recipe_smoke.json").read_text())["results"]
+    assert row[:3] == ["mnist", "mlp", "smoothadv"]
+
+
 def test_steps_can_be_listed_without_data_and_run_alone(script, tmp_path):
     listed = script("fig3_imagenet", "--scale", "paper", "--list-steps").out.splitlines()
     assert (listed[1], listed[-1]) == ("0\ttrain-alpha0", "12\tfigure")
-    script("fig3_mnist", "--data", "digits", "--out", str(tmp_path), "--step", "1")
+    script("fig3_mnist", "--data", "digits", "--out", str(tmp_path), "--step", "2")
     assert [path.name for path in tmp_path.glob("*/*/*")] == ["mlp-alpha0.1-seed0"]
 
 

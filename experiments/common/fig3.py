@@ -12,7 +12,7 @@ from scipy import stats
 
 from common import estimates
 from common.runner import Experiment, Steps, title_of
-from common.sweeps import Sweep, Variant, paper_mlps
+from common.sweeps import CONTROL, Sweep, Variant, paper_mlps
 from smoothjax import _checks, certify_dataset
 from smoothjax.results import Log, compare, metrics, plots
 from smoothjax.results.groups import Row
@@ -199,4 +199,6 @@ def mlp_steps(experiment: Experiment, dataset: str) -> Steps:
     """Fig. 3 for the paper's MLP."""
     sizes = {"smoke": (100, 1000), "small": (2000, 10_000), "paper": (None, 100_000)}
     sweep = paper_mlps(experiment, experiment.options.data or dataset)
-    return Figure3(sweep, 0.25, *sizes[experiment.scale]).steps()
+    variants = Variant(), Variant(0.1, literal=True), Variant(0.1), CONTROL
+    seeds = 1 if experiment.scale == "smoke" else 3
+    return Figure3(sweep, 0.25, *sizes[experiment.scale], variants=variants, seeds=seeds).steps()

@@ -1,12 +1,12 @@
-"""Published results to compare with.
+"""Published results to compare with, at sigma = 0.5, n = 100,000, alpha = 0.001, no weight noise.
 
-From the authors' logs in alinlab/smoothing-catrs and jh-jeong/smoothmix: LeNet, 10,000 test
-images, sigma = 0.5, n = 100,000, alpha = 0.001, no weight noise.
+They come from the authors' logs in alinlab/smoothing-catrs, jh-jeong/smoothmix and
+jh-jeong/smoothing-consistency: LeNet on the MNISTs, and ResNet-20 on CIFAR-10.
 """
 
-RADII = (0.5, 1.0, 1.5)
+SIGMA, RADII = 0.5, (0.5, 1.0, 1.5)
 # Certified accuracy in % at `RADII`, then the average certified radius.
-LENET = {
+RESULTS = {
     "mnist": {
         "Gaussian": (96.9, 89.8, 67.8, 1.557),
         "Consistency": (97.4, 93.0, 78.4, 1.655),
@@ -16,5 +16,11 @@ LENET = {
         "Gaussian": (73.2, 55.5, 35.0, 1.056),
         "Consistency": (76.4, 65.2, 49.3, 1.212),
         "CAT-RS": (76.2, 67.8, 56.7, 1.274),
+    },
+    "cifar10": {
+        "Gaussian": (42.8, 22.0, 8.1, 0.524),
+        "MACER": (48.2, 32.6, 18.7, 0.661),
+        "Consistency": (47.7, 34.4, 22.2, 0.686),
+        "SmoothAdv": (48.9, 34.9, 21.3, 0.692),
     },
 }

@@ -39,6 +39,9 @@ class Variant(NamedTuple):
         return f"{reading}, α = {self.weight:g}" if self.weight else "no regularizer"
 
 
+CONTROL = Variant(factor=2)
+
+
 def _rescaled(params: Any, factor: float) -> Any:
     """An MLP's variables with the same predictions. A bias grows with all the kernels before it."""
     layers = {

@@ -1,0 +1,90 @@
+"""Candidates for the best recipes, trained on five sixths of a training set and scored on the rest.
+
+The test set plays no part. To be quick, a score is not certified: it is the share of images whose
+observed vote rate would give the radius, and the mean of those radii up to the cap of n = 100,000.
+"""
+
+import functools
+
+import numpy as np
+from scipy import special
+
+import smoothjax as sj
+from common import published, runner
+from common.published import SIGMA
+from common.recipes import adamw
+from smoothjax.sampling.weight_noise import level_to_sigma
+from smoothjax.training import Recipe, defaults
+
+CAP = 3.81  # The largest radius at n = 100,000, in sigmas
+# Within a case, the epochs make the candidates about equally costly.
+CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
+    ("mnist", "mlp"): {
+        "smoothadv": adamw("smoothadv", 40),
+        "smoothadv-eps1.5": adamw("smoothadv", 40, epsilon=1.5),
+        "consistency-lam10": adamw("consistency", 50, lam=10.0),
+        "macer": adamw("macer", 10, lam=16.0),
+        "smoothmix": adamw("smoothmix", 25),
+        "catrs": adamw("catrs", 15),
+    },
+    ("mnist", "convnet"): {
+        "consistency": adamw("consistency", 12),
+        "consistency-shift": adamw("consistency", 12, "shift"),
+        "smoothadv": adamw("smoothadv", 6),
+        "smoothadv-shift": adamw("smoothadv", 6, "shift"),
+    },
+    ("fashion_mnist", "convnet"): {
+        "consistency-lam15": adamw("consistency", 12, lam=15.0),
+        "consistency-lam30": adamw("consistency", 12, lam=30.0),
+        "smoothadv": adamw("smoothadv", 6),
+        "smoothadv-eps1.5": adamw("smoothadv", 6, epsilon=1.5),
+    },
+}
+
+
+def score(run: runner.Experiment, dataset: str, arch: str, name: str) -> list[float]:
+    """Shares in % at the published radii, then the mean radius."""
+    data, smoke = run.options.data or dataset, run.scale == "smoke"
+    folder, recipe = run.folder(data) / f"choose-{arch}-{name}", CANDIDATES[dataset, arch][name]
+
+    def compute() -> list[float]:
+        whole = sj.data.load_dataset(data, "train")
+        cut = len(whole) * 5 // 6
+        training = whole.subset(slice(min(cut, 1024) if smoke else cut))
+        held = whole.subset(slice(cut, None))
+        examples, n = (64, 100) if smoke else (None, 20_000) if arch == "mlp" else (4000, 512)
+        model, rows = defaults.new_model(arch, data, training, SIGMA), held.evenly_spaced(examples)
+        chosen = recipe.replace(epochs=1) if smoke else recipe
+        params = sj.train(defaults.key_for("train", 0), model, training, chosen, out=folder).params
+        noise, key = (
+            level_to_sigma(recipe.weight_sigma, model, params),
+            defaults.key_for("certify", 0),
+        )
+        counts = sj.sample_votes(key, model, params, held.inputs(rows), SIGMA, noise, n)
+        rates = counts[np.arange(len(rows)), held.labels[rows]] / n
+        radius = SIGMA * special.ndtri(rates).clip(0, CAP)
+        return [*(100 * float(np.mean(radius > r)) for r in published.RADII), float(radius.mean())]
+
+    return run.remember(folder / "score.json", compute)
+
+
+def plan(run: runner.Experiment) -> runner.Steps:
+    cases = [(*case, name) for case, recipes in CANDIDATES.items() for name in recipes]
+    cases = cases[:1] if run.scale == "smoke" else cases
+
+    def table() -> None:
+        rows: list[list[object]] = [
+            ["data", "model", "recipe", *(f"r={r:g}" for r in published.RADII), "mean radius"]
+        ]
+        for case in cases:
+            *shares, radius = score(run, *case)
+            rows.append([*case, *(f"{share:.1f}" for share in shares), f"{radius:.3f}"])
+        run.publish(None, f"sigma {SIGMA}, on the last sixth of each training set", rows[1:], rows)
+
+    return {"-".join(case): functools.partial(score, run, *case) for case in cases} | {
+        "table": table
+    }
+
+
+if __name__ == "__main__":
+    runner.main("choose_recipe", __doc__, "small", plan, scales=("smoke", "small"))
