@@ -92,11 +92,7 @@ def draw(run: runner.Experiment) -> None:
 
 
 def plan(run: runner.Experiment) -> runner.Steps:
-    return {
-        "train": lambda: posterior(run),
-        "bound": lambda: evaluate(run),
-        "figure": lambda: draw(run),
-    }
+    return {"bound": lambda: evaluate(run), "figure": lambda: draw(run)}
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from smoothjax.training import Posterior, best_recipe, defaults, train_posterior
 
 SIGMA, RADII = 0.5, [step / 20 for step in range(21)]
 # The prior's recipe was chosen among fewer than this many, on images that the bound also uses.
-TRIED = 32
+TRIED = 64
 NAMES = {
     "posterior": "posterior, learnt prior",
     "prior": "the learnt prior itself",

@@ -38,7 +38,7 @@ from smoothjax.training.loop import train
 from smoothjax.training.network import Net, copies
 from smoothjax.training.objectives.base import Outcome
 from smoothjax.training.recipes import Recipe
-from smoothjax.training.resume import as_begun, starting_weights
+from smoothjax.training.resume import as_begun, latest_manifest, starting_weights
 from smoothjax.training.start import Start
 
 PRIORS = ("learnt", "random")
@@ -251,8 +251,7 @@ def train_posterior(
 
 def _is_still_to_overwrite(folder: Path, prior: str | None) -> bool:
     """Whether a run that was told to overwrite stopped before it saved any of its posterior."""
-    saved = (folder.parent / name for name in (folders.RESUME_MANIFEST, folders.MANIFEST))
-    manifest = next(filter(Path.exists, saved), None)
+    manifest = latest_manifest(folder.parent)
     if manifest is None or not (folder / _OVERWRITING).exists():
         return False
     training = store.read_manifest(manifest, _schemas.Versioned).get("training") or {}

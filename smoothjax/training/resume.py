@@ -26,10 +26,15 @@ def starting_weights(model: Model, params: Params) -> str | None:
     return None if weights is model else _trees.digest(weights)
 
 
+def latest_manifest(folder: Path) -> Path | None:
+    """The manifest of the folder's unfinished run, or else that of its model."""
+    names = folders.RESUME_MANIFEST, folders.MANIFEST
+    return next(filter(Path.exists, (folder / name for name in names)), None)
+
+
 def as_begun(folder: Path | None, recipe: Recipe, overwrite: bool) -> tuple[Recipe, int]:
     """The recipe and revision to go on with. An earlier release's run ends as it would have."""
-    names = () if overwrite else (folders.RESUME_MANIFEST, folders.MANIFEST)
-    manifest = folder and next(filter(Path.exists, (folder / name for name in names)), None)
+    manifest = latest_manifest(folder) if folder and not overwrite else None
     content = store.read_manifest(manifest, _schemas.Versioned) if manifest else {}
     if not manifest or not (stored := content.get("training")):
         return recipe, REVISION

@@ -113,7 +113,7 @@ class Dense(Sampler):
     def prepare(self, operands: Operands) -> Prepared:
         plan, (weights, scales, state, sigma, table) = self.plan, operands
         state = jax.tree.leaves(state)
-        known = dict(zip(plan.graph.inputs, [*weights, *state], strict=False))
+        known = self.known(weights, state)
 
         def column(level: Level | None) -> jax.Array | None:
             return level and jnp.ravel(scales[level.leaf])[level.units][:, None]  # type: ignore[arg-type,return-value]
@@ -173,9 +173,9 @@ class Dense(Sampler):
 
         return plan.graph.evaluate([plan.graph.output], known, step, plan.steps)[0][0]
 
-    def known(self, prepared: Prepared, weights: Weights) -> dict[Any, Any]:
+    def known(self, weights: Weights, state: list[Any]) -> dict[Any, Any]:
         """The graph's inputs other than x."""
-        return dict(zip(self.plan.graph.inputs, [*weights, *prepared.state], strict=False))
+        return dict(zip(self.plan.graph.inputs, [*weights, *state], strict=False))
 
 
 def _entry_vector(plan: Plan, known: dict[Any, Any], x: Inputs) -> jax.Array:
@@ -213,7 +213,7 @@ class ByInput(Dense):
         plan, entry, explicit = self.plan, prepared.entry, self.explicit
         noise = self.function.input_noise
         if entry:
-            known = self.known(prepared, prepared.flat.fixed)  # type: ignore[arg-type]
+            known = self.known(prepared.flat.fixed, prepared.state)  # type: ignore[arg-type]
             clean, point = entry.of_inputs(functools.partial(_entry_vector, plan, known), x)
 
         def step(keys: Keys, live: jax.Array) -> Counts:
@@ -221,7 +221,7 @@ class ByInput(Dense):
             normals, other = jax.lax.optimization_barrier(drawn)
             g, *z, u = jnp.split(normals, np.cumsum(self.widths(prepared))[:-1])
             z = jax.lax.optimization_barrier(z)
-            known = self.known(prepared, explicit.perturbed(prepared.flat, u))
+            known = self.known(explicit.perturbed(prepared.flat, u), prepared.state)
             if entry:
                 shift, squared = entry.of_draws(point, g, other)
             elif (voids := noise.voids(other)) is not None:
@@ -286,7 +286,7 @@ class ByDraw(Dense):
 
     def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
         def forward(prepared: Prepared, weights: Weights, z: Any, rows: Inputs) -> Logits:
-            known, start = self.known(prepared, weights), self.plan.graph.inputs[-1]
+            known, start = self.known(weights, prepared.state), self.plan.graph.inputs[-1]
             return jax.vmap(
                 lambda row: self.evaluate(prepared, known | {start: row[None]}, z, jaxprs.bind)
             )(rows)
