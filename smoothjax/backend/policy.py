@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from smoothjax.backend import compiling, cpu_rewrites, devices, jaxprs, nan_guards
+from smoothjax.backend import allocator, compiling, cpu_rewrites, devices, jaxprs, nan_guards
 
 Function = Callable[..., Any]
 
@@ -162,14 +162,19 @@ class CpuPolicy(Policy):
 
     def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
         lowered = jax.jit(function).lower(*arguments)
-        program = compiling.compile_lowered(lowered, self._options(work))
+        program = self._compiled(lowered, work)
         # `tuned` keeps oneDNN from hiding a NaN, except inside the model's own loops and branches.
         hides_nan = self._options(work) and compiling.has_onednn_relu(program)
         return lowered.compile() if hides_nan else program
 
     def compile_gradient(self, function: Function, work: Workload, *arguments: Any) -> Function:
         tuned = _tuned_gradient(function) if work.convolutional else function
-        return compiling.compile_lowered(jax.jit(tuned).lower(*arguments), self._options(work))
+        return self._compiled(jax.jit(tuned).lower(*arguments), work)
+
+    def _compiled(self, lowered: jax.stages.Lowered, work: Workload) -> Function:
+        if work.convolutional:
+            allocator.keep_freed_memory()
+        return compiling.compile_lowered(lowered, self._options(work))
 
     def _options(self, work: Workload) -> dict[str, Any]:
         return compiling.ONEDNN if work.convolutional and compiling.has_onednn() else {}
