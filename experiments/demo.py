@@ -7,7 +7,7 @@ from common import runner
 from smoothjax.results import plots
 from smoothjax.training import defaults
 
-SIGMA, WEIGHT_SIGMA = 0.25, "5%"
+SIGMA = 0.25
 SIZES = {"smoke": (2, 200, 1000), "small": (10, 2000, 100_000), "paper": (30, None, 100_000)}
 
 
@@ -22,9 +22,9 @@ def demo(run: runner.Experiment) -> None:
     model = defaults.new_model("mlp", dataset, training, SIGMA)
     recipe = sj.training.best_recipe(dataset, "mlp", SIGMA).replace(epochs=epochs)
     folder = run.folder(dataset) / "demo"
-    params, _ = sj.train(
-        defaults.key_for("train", 0), model, training, recipe, out=folder, progress=run.progress
-    )
+    key = defaults.key_for("train", 0)
+    sj.train(key, model, training, recipe, out=folder, progress=run.progress)
+    model, params, info = sj.load_model(folder)
     log = sj.certify_dataset(
         defaults.key_for("certify", 0),
         model,
@@ -32,7 +32,7 @@ def demo(run: runner.Experiment) -> None:
         test,
         folder / "log.tsv",
         sigma=SIGMA,
-        weight_sigma=WEIGHT_SIGMA,
+        weight_sigma=info["weight_sigma"],
         n=n,
         indices=test.evenly_spaced(examples),
         progress=run.progress,
@@ -45,7 +45,8 @@ def demo(run: runner.Experiment) -> None:
     ]
     caption = (
         f"{folder.parent.name}, {len(log):,} test images, sigma {SIGMA}, "
-        f"{WEIGHT_SIGMA} weight noise, n = {n:,}, average certified radius {summary['acr']:.3f}"
+        f"{info['weight_sigma']} weight noise, n = {n:,}, "
+        f"average certified radius {summary['acr']:.3f}"
     )
     run.publish(plots.plot_curves([log]), caption, summary, table)
 
