@@ -27,6 +27,8 @@ recipe = sj.training.Recipe(0.25, "5%", epochs=1, learning_rate=1.0, momentum=0,
 sj.train(key, sj.models.MLP((8,)), data, recipe, out=f"{out}/step")
 longer = recipe.replace(epochs=2, batch_size=13, learning_rate=0.1, objective="consistency")
 sj.train(key, sj.models.MLP((8,)), data, longer, out=f"{out}/run", checkpoint_seconds=0)
+taught = longer.replace(objective="catrs", objective_options={"steps": 1, "teacher": saved})
+sj.train(key, sj.models.MLP((8,)), data, taught, out=f"{out}/taught")
 devices.memory_bytes = lambda: 0  # Stream the batches.
 sj.train(key, sj.models.MLP((8,)), data, longer, out=f"{out}/streamed")
 model, params, _ = sj.load_model(saved)
@@ -35,6 +37,10 @@ for name, options in {"dense": {}, "shared": {"sampler": "shared"}, "at": {"radi
         key, model, params, data, f"{out}/{name}.tsv", sigma=0.25, weight_sigma=0.05, n=1001,
         **options,
     )
+sj.certify_dataset(
+    key, model, params, (np.uint8(255 * data.x), data.labels), f"{out}/discrete.tsv", sigma=0.25,
+    weight_sigma=0.05, n=1001, radii=[0.1, 0.3], noise="discrete",
+)
 print("devices:", jax.device_count())
 """
 
@@ -49,9 +55,14 @@ def alone(saved_model, tmp_path_factory):
 
 
 def assert_same_results(a, b):
-    for name in ("dense", "shared", "at"):
+    for name in ("dense", "shared", "at", "discrete"):
         assert rows_without_time(a / f"{name}.tsv") == rows_without_time(b / f"{name}.tsv")
-    for name in ("step", "run", "streamed"):  # Saved on several devices, opened here on one.
+    for name in (
+        "step",
+        "run",
+        "taught",
+        "streamed",
+    ):  # Saved on several devices, opened here on one.
         pair = (sj.load_model(folder / name)[1] for folder in (a, b))
         jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-5), *pair)
 

@@ -92,6 +92,18 @@ def test_rates_are_those_of_the_rounded_gaussian(sampler):
     assert (np.abs(counts[:, 1] / n - p) < 4.5 * np.sqrt(p * (1 - p) / n)).all()
 
 
+def test_early_stopping_finds_the_largest_radius_inside_a_threshold():
+    def model(w, x):
+        return (x - 100.5 / 255) @ w
+
+    x, radii = np.float32([[90], [105], [125], [140]]) / 255, np.divide([8, 20, 30, 45], 255)
+    g = sj.Smoothed(model, np.float32([[0, 1]]), 20 / 255, 1e-6, "discrete")
+    found = g.certify_radii(KEY, x, radii)
+    assert found.prediction.tolist() == [0, sj.ABSTAIN, 1, 1]
+    np.testing.assert_allclose(255 * found.radius, [8, 0, 20, 30], rtol=1e-6)
+    assert found.votes.max() < 20_000
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [sj.models.MLP((4,), 3), sj.models.ConvNet(2, 3)], ids=["mlp", "cnn"]
