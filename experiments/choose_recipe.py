@@ -26,6 +26,9 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "macer": adamw("macer", 10, lam=16.0),
         "smoothmix": adamw("smoothmix", 25),
         "catrs": adamw("catrs", 15),
+        "smoothadv-rate0.01": adamw("smoothadv", 40).replace(learning_rate=0.01),
+        "smoothadv-eps1.25": adamw("smoothadv", 40, epsilon=1.25),
+        "smoothadv-step1": adamw("smoothadv", 50, steps=1),
     },
     ("mnist", "convnet"): {
         "consistency": adamw("consistency", 12),

@@ -91,6 +91,26 @@ def _convolve(equation: core.JaxprEqn, x: Any, kernel: Any, forms: Sequence[Form
     return None
 
 
+def padded_first(equation: core.JaxprEqn, x: Any, kernel: Any) -> tuple[core.JaxprEqn, Any]:
+    """A convolution and its images, with the padding moved into images smaller than the kernel.
+
+    XLA would let the two trade places, in a form that it runs about 30 times slower. That befalls
+    deep layers on small images, and the gradient of any layer that enlarges its image.
+    """
+    options = equation.params
+    images, weights, _ = options["dimension_numbers"]
+    if math.prod(x.shape[i] for i in images[2:]) >= math.prod(kernel.shape[i] for i in weights[2:]):
+        return equation, x
+    margins = [(0, 0, 0)] * x.ndim
+    for axis, ends, step in zip(
+        images[2:], options["padding"], options["lhs_dilation"], strict=True
+    ):
+        margins[axis] = (*ends, step - 1)
+    x = jax.lax.optimization_barrier(jax.lax.pad(x, jnp.zeros((), x.dtype), margins))
+    plain = {"padding": ((0, 0),) * (x.ndim - 2), "lhs_dilation": (1,) * (x.ndim - 2)}
+    return equation.replace(params=options | plain), x
+
+
 def channels_last(equation: core.JaxprEqn, x: Any, kernel: Any) -> jax.Array | None:
     """A convolution of channels-first images, such as PyTorch's, done with channels last.
 
@@ -174,6 +194,8 @@ def rewriter(forms: Sequence[Form], final: bool) -> jaxprs.Rewriter:
             if name == "jit" and jaxprs.contains(equation.params["jaxpr"].jaxpr, _CONVOLUTION):
                 return jaxprs.evaluate(equation.params["jaxpr"], operands, for_jaxpr)
             if name == _CONVOLUTION:
+                equation, images = padded_first(equation, *operands)
+                operands = [images, operands[1]]
                 result = _convolve(equation, operands[0], operands[1], forms)
                 result = channels_last(equation, *operands) if result is None else result
             elif name in _POOLS:

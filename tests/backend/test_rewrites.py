@@ -63,6 +63,37 @@ def test_convolutions(form, images, kernel, padding, layout, gone):
     assert_rewritten_alike(convolve, [form], normal(*images), normal(*kernel), gone=gone)
 
 
+@pytest.mark.parametrize("layout", [NHWC, NCHW])
+@pytest.mark.parametrize(
+    ("side", "padding", "stride", "spread"),
+    [
+        (2, (1, 1), 1, 1),
+        (1, (1, 1), 2, 1),
+        (2, (2, -1), 1, 2),
+        (5, (1, 2), 1, 1),
+        (4, (2, 2), 1, 1),
+    ],
+)
+def test_images_smaller_than_the_kernel_stay_off_the_slow_path(
+    layout, side, padding, stride, spread
+):
+    # In the last two cases, it is the kernel's gradient whose images are the smaller.
+    def convolve(x, kernel):
+        return jax.lax.conv_general_dilated(
+            x, kernel, (stride,) * 2, [padding] * 2, (spread,) * 2, None, layout
+        )
+
+    x, kernel = normal(4, side, side, 8), normal(3, 3, 8, 16)
+    if layout == NCHW:
+        x, kernel = x.transpose(0, 3, 1, 2), kernel.transpose(3, 2, 0, 1)
+    plain = functools.partial(value_and_gradients, convolve)
+    tuned = functools.partial(value_and_gradients, CPU.tuned(convolve, CONVOLUTIONAL, True))
+    program = CPU.compile_gradient(tuned, CONVOLUTIONAL, x, kernel)
+    assert "rhs_reversal" not in program.as_text()
+    for ours, expected in zip(program(x, kernel), plain(x, kernel), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
 def test_channels_first_becomes_channels_last():
     def convolve(x, kernel):
         return jax.lax.conv_general_dilated(x, kernel, (2, 1), "SAME", None, (1, 2), NCHW, 2)
