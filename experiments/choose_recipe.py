@@ -34,11 +34,9 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "consistency": adamw("consistency", 12),
         "consistency-shift": adamw("consistency", 12, "shift"),
         "smoothadv": adamw("smoothadv", 6),
-        "smoothadv-shift": adamw("smoothadv", 6, "shift"),
     },
     ("fashion_mnist", "convnet"): {
         "consistency-lam15": adamw("consistency", 12, lam=15.0),
-        "consistency-lam30": adamw("consistency", 12, lam=30.0),
         "smoothadv": adamw("smoothadv", 6),
         "smoothadv-eps1.5": adamw("smoothadv", 6, epsilon=1.5),
     },
