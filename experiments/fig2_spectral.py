@@ -14,6 +14,7 @@ from common import runner
 from common.sweeps import CONTROL, Sweep, Variant, paper_mlps
 from smoothjax.bounds import spectral
 from smoothjax.results import plots
+from smoothjax.training.loop import DivergedError
 from smoothjax.training.penalties.correlation import cosine_matrix
 
 PLOTTED = {
@@ -30,11 +31,16 @@ def variants_of(weights: list[float]) -> list[Variant]:
     return [Variant(), *(Variant(w, literal) for literal in READINGS for w in weights[1:]), CONTROL]
 
 
-def measure(sweep: Sweep, variant: Variant, seed: int) -> dict[str, Any]:
-    """The norms, cosines, clean test accuracy and tolerated noise of one trained model."""
+def measure(sweep: Sweep, variant: Variant, seed: int) -> dict[str, Any] | None:
+    """One model's norms, cosines, clean test accuracy and tolerated noise, or None if it diverged."""
 
-    def compute() -> dict[str, Any]:
-        model, params = sweep.model(variant, seed, progress=False)
+    def compute() -> dict[str, Any] | None:
+        try:
+            model, params = sweep.model(variant, seed, progress=False)
+        except DivergedError:
+            if variant.weight <= 0.1:  # Everything else is compared with these.
+                raise
+            return None
         layers = [np.float64(w).T for w in spectral.unit_matrices(params).values()]
         whole = np.linalg.multi_dot(layers).T
         cosines = np.asarray(cosine_matrix(jnp.asarray(whole)), np.float64)
@@ -55,21 +61,28 @@ def draw(run: runner.Experiment, sweeps: list[Sweep], weights: list[float], seed
     figure, axes = plots.panels(3, 2 * len(sweeps), width=4.2, squeeze=False)
     figure.set_figheight(6.8 * len(sweeps))
     table: list[list[object]] = [
-        ["data", "model", *(f"{name} {part}" for name in COLUMNS for part in ("mean", "sd"))]
+        [
+            "data",
+            "model",
+            "diverged",
+            *(f"{name} {part}" for name in COLUMNS for part in ("mean", "sd")),
+        ]
     ]
     numbers = []
     for sweep, curves, matrices in zip(sweeps, axes[::2], axes[1::2], strict=True):
         data = runner.title_of(sweep.dataset)
-        runs = {v: [measure(sweep, v, seed) for seed in seeds] for v in variants_of(weights)}
+        runs = {
+            variant: [found for seed in seeds if (found := measure(sweep, variant, seed))]
+            for variant in variants_of(weights)
+        }
         for panel, (name, label) in zip(curves, PLOTTED.items(), strict=True):
             *looks, last = plots.styles(3)
             for (literal, reading), look in zip(READINGS.items(), looks, strict=True):
                 each = [Variant(), *(Variant(weight, literal) for weight in weights[1:])]
-                values = np.array([[r[name] for r in runs[variant]] for variant in each])
-                panel.plot(weights, values.mean(1), gid=reading, **look)
-                panel.fill_between(
-                    weights, values.min(1), values.max(1), color=look["color"], alpha=0.2
-                )
+                values = [[r[name] for r in runs[variant]] or [np.nan] for variant in each]
+                mean, low, high = np.array([(np.mean(v), min(v), max(v)) for v in values]).T
+                panel.plot(weights, mean, gid=reading, **look)
+                panel.fill_between(weights, low, high, color=look["color"], alpha=0.2)
             control = [r[name] for r in runs[CONTROL]]
             panel.plot(
                 [0] * len(control), control, gid=CONTROL.label, **last | {"linestyle": "none"}
@@ -87,13 +100,16 @@ def draw(run: runner.Experiment, sweeps: list[Sweep], weights: list[float], seed
         for variant, results in runs.items():
             found = {name: [r[name] for r in results] for name in COLUMNS}
             numbers.append({"data": data, "model": variant.label} | found)
-            spread = [(np.mean(v), np.std(v, ddof=len(v) > 1)) for v in found.values()]
-            table.append(
-                [data, variant.label, *(f"{number:.4g}" for pair in spread for number in pair)]
-            )
+            cells = [
+                f"{number:.4g}" if number != "" else ""
+                for v in found.values()
+                for number in (np.mean(v) if v else "", np.std(v, ddof=1) if len(v) > 1 else "")
+            ]
+            table.append([data, variant.label, len(seeds) - len(results), *cells])
+    diverged = sum(len(seeds) - len(row["accuracy"]) for row in numbers)
     caption = (
         f"{sweeps[0].recipe.epochs} epochs, {len(seeds)} seeds (line: mean; band: range), "
-        "cosines of seed 0"
+        "cosines of seed 0" + f"; {diverged} runs diverged and are left out" * (diverged > 0)
     )
     run.publish(figure, caption, numbers, table)
 
