@@ -1,6 +1,6 @@
 """Bounds on robust error on MNIST: the paper's, ours, and the rate observed on the test set.
 
-The three PAC-Bayes bounds use no test image, and hold together with probability 0.95.
+Our three bounds use no test image, and hold together with probability 0.95.
 """
 
 import functools
@@ -11,26 +11,29 @@ import numpy as np
 from scipy import stats
 
 from common import runner
+from common.published import SIGMA
+from common.recipes import adamw
 from common.sweeps import Sweep, Variant, paper_mlps
 from smoothjax import bounds, certify_dataset, models
 from smoothjax.results import metrics, plots
-from smoothjax.training import Posterior, best_recipe, defaults, train_posterior
+from smoothjax.training import Posterior, defaults, train_posterior
 
-SIGMA, RADII = 0.5, [step / 20 for step in range(21)]
+RADII = [step / 20 for step in range(21)]
 # The prior's recipe was chosen among fewer than this many, on images that the bound also uses.
 TRIED = 64
 NAMES = {
-    "posterior": "posterior, learnt prior",
-    "prior": "the learnt prior itself",
-    "random": "posterior, random prior",
+    "posterior": "PAC-Bayes, learnt prior",
+    "prior": "that prior, held out",
+    "random": "PAC-Bayes, random prior",
 }
-SIZES = {"smoke": (2, 1, 256, 200), "small": (10, 2, 2000, 2000), "paper": (None, 5, 10_000, None)}
+# The epochs of the prior and of the posterior, votes, test images.
+SIZES = {"smoke": (2, 1, 256, 200), "small": (10, 2, 2000, 2000), "paper": (60, 5, 10_000, None)}
 
 
 def posterior(sweep: Sweep, kind: str) -> Posterior:
     run, (epochs, posterior_epochs, _, _) = sweep.experiment, SIZES[sweep.experiment.scale]
-    recipe = best_recipe(sweep.dataset, "mlp", SIGMA)
-    recipe, learnt = recipe.replace(epochs=epochs or recipe.epochs), kind != "random"
+    recipe = adamw("smoothadv", epochs, epsilon=1.0).replace(weight_sigma="5%")
+    learnt = kind != "random"
     trained = train_posterior(
         defaults.key_for("train", 0),
         models.MLP(),
@@ -45,21 +48,37 @@ def posterior(sweep: Sweep, kind: str) -> Posterior:
     return trained.at_prior() if kind == "prior" else trained
 
 
+def bounds_of(sweep: Sweep, kind: str) -> list[dict[str, Any]]:
+    """One classifier's bounds, which get a third of the failure probability."""
+    run, learnt, share = sweep.experiment, kind != "random", 0.05 / len(NAMES)
+    options: dict[str, Any] = {"n": SIZES[run.scale][2], "tried": TRIED, "progress": run.progress}
+
+    def compute() -> dict[str, Any]:
+        key, chosen = (
+            defaults.key_for("bound", 0),
+            posterior(sweep, "posterior" if learnt else kind),
+        )
+        if learnt:
+            own, plain = chosen.both_bounds(key, RADII, delta=2 * share, **options)
+            found = {"posterior": own, "prior": plain}
+        else:
+            found = {
+                kind: chosen.bound(
+                    key, RADII, delta=0.8 * share, delta_votes=0.2 * share, **options
+                )
+            }
+        return {name: [bound._asdict() for bound in each] for name, each in found.items()}
+
+    path = run.folder(sweep.dataset) / f"bounds-{'learnt' if learnt else 'random'}.json"
+    return run.remember(path, compute)[kind]
+
+
 def evaluate(sweep: Sweep, kind: str) -> dict[str, Any]:
     """One classifier's bound, and beside it the share of test images that it fails to certify."""
     run, (_, _, n, examples) = sweep.experiment, SIZES[sweep.experiment.scale]
 
-    def compute() -> dict[str, Any]:
-        chosen, share = posterior(sweep, kind), 0.05 / len(NAMES)
-        found = chosen.bound(
-            defaults.key_for("bound", 0),
-            RADII,
-            n=n,
-            delta=0.8 * share,
-            delta_votes=0.2 * share,
-            tried=TRIED,
-            progress=run.progress,
-        )
+    def compute() -> list[float]:
+        chosen = posterior(sweep, kind)
         log = certify_dataset(
             defaults.key_for("certify", 0),
             chosen.model,
@@ -71,10 +90,10 @@ def evaluate(sweep: Sweep, kind: str) -> dict[str, Any]:
             n=n,
             indices=sweep.test.evenly_spaced(examples),
         )
-        observed = 1 - metrics.certified_accuracy(log, RADII)
-        return {"bounds": [bound._asdict() for bound in found], "observed": observed.tolist()}
+        return (1 - metrics.certified_accuracy(log, RADII)).tolist()
 
-    return run.remember(run.folder(sweep.dataset) / f"pac-bayes-{kind}.json", compute)
+    path = run.folder(sweep.dataset) / f"uncertified-{kind}.json"
+    return {"bounds": bounds_of(sweep, kind), "observed": run.remember(path, compute)}
 
 
 def theorems(sweep: Sweep) -> dict[str, Any]:
@@ -109,27 +128,17 @@ def theorems(sweep: Sweep) -> dict[str, Any]:
 def draw(sweep: Sweep) -> None:
     results, paper = {kind: evaluate(sweep, kind) for kind in NAMES}, theorems(sweep)
     figure, (left, right) = plots.panels(2, width=5.8)
+    figure.set_figheight(5.4)
     table: list[list[object]] = [["classifier", "radius", "bound", "", "test rate", "KL", "k", "j"]]
-    for index, (kind, result) in enumerate(results.items()):
-        values, kl = [b["value"] for b in result["bounds"]], result["bounds"][0]["terms"]["kl"]
-        width = 4 if kind == "posterior" else 1.5  # The prior's lines lie on top of these.
-        left.plot(
-            RADII, values, f"C{index}-", lw=width, gid=f"bound: {NAMES[kind]} (KL = {kl:.4g})"
-        )
-        left.plot(RADII, result["observed"], f"C{index}:", lw=width, gid="test rate")
+    for (kind, result), look in zip(results.items(), plots.styles(len(results)), strict=True):
+        left.plot(RADII, [b["value"] for b in result["bounds"]], gid=NAMES[kind], **look)
+        look |= {"linewidth": 0.8, "markerfacecolor": "none"}
+        if kind != "prior":  # Its rate lies on the posterior's.
+            left.plot(RADII, result["observed"], gid="its uncertified test images", **look)
         for b, observed in list(zip(result["bounds"], result["observed"], strict=True))[::5]:
-            table.append(
-                [
-                    NAMES[kind],
-                    b["radius"],
-                    f"{np.ceil(b['value'] * 1e3) / 1e3:.3f}",
-                    "vacuous" * (b["value"] >= 1),
-                    f"{observed:.3f}",
-                    f"{kl:.4g}",
-                    b["terms"]["k"],
-                    b["terms"]["j"],
-                ]
-            )
+            value, mark = f"{np.ceil(b['value'] * 1e3) / 1e3:.3f}", "vacuous" * (b["value"] >= 1)
+            terms = (f"{b['terms'][n]:.4g}" if n in b["terms"] else "" for n in ("kl", "k", "j"))
+            table.append([NAMES[kind], b["radius"], value, mark, f"{observed:.3f}", *terms])
     for b in paper["paper"]:
         mark, kl = "vacuous" * (b["value"] >= 1), f"{b['terms']['kl']:.2g}"
         table.append([b["method"], f"{b['radius']:.2g}", f"{b['value']:.2g}", mark, "", kl, "", ""])
@@ -139,14 +148,17 @@ def draw(sweep: Sweep) -> None:
     left.axhspan(1, 1.05, color="0.85")
     left.text(0.99, 1.012, "vacuous", ha="right", fontsize=8)
     left.set(xlabel="L2 radius", ylabel="robust error", xlim=(0, 1), ylim=(0, 1.05))
+    name = runner.title_of(sweep.dataset)
+    left.set_title(f"{name}, σ = {SIGMA}")
     left.grid(alpha=0.3)
-    plots.legend(left, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
+    plots.legend(left)
     tolerated, plain, corrected = np.array(paper["remark4"]).T
     rank = float(stats.spearmanr(tolerated, plain).statistic) if len(plain) > 2 else None
     right.plot(tolerated, plain, "o", gid="√Ψ as derived")
     right.plot(tolerated, corrected, "x", gid="√Ψ with Lemma B.5 corrected")
-    title = "Remark 4" + ("" if rank is None else f": rank correlation {rank:.2f}")
-    right.set(xlabel="sharpness σ", ylabel="√Ψ at γ = 1", title=title)
+    title = f"{name}, trained at σ = {sweep.recipe.sigma:g}: Remark 4"
+    title += "" if rank is None else f"\nrank correlation {rank:.2f}, one point a model"
+    right.set(xlabel="tolerated weight σ", ylabel="√Ψ at γ = 1", title=title)
     plots.legend(right)
     caption = f"MLP, sigma {SIGMA}, {len(sweep.training):,} training images, 95% confidence in all"
     numbers = {kind: {k: v[::5] for k, v in result.items()} for kind, result in results.items()}

@@ -14,7 +14,7 @@ from common import runner
 from common.sweeps import CONTROL, Sweep, Variant, paper_mlps
 from smoothjax.bounds import spectral
 from smoothjax.results import plots
-from smoothjax.training.loop import DivergedError
+from smoothjax.training import DivergedError
 from smoothjax.training.penalties.correlation import cosine_matrix
 
 PLOTTED = {
@@ -32,7 +32,7 @@ def variants_of(weights: list[float]) -> list[Variant]:
 
 
 def measure(sweep: Sweep, variant: Variant, seed: int) -> dict[str, Any] | None:
-    """One model's norms, cosines, clean test accuracy and tolerated noise, or None if it diverged."""
+    """One model's norms, cosines, test accuracy and tolerated noise, or None if it diverged."""
 
     def compute() -> dict[str, Any] | None:
         try:
