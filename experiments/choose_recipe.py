@@ -17,7 +17,7 @@ from smoothjax.sampling.weight_noise import level_to_sigma
 from smoothjax.training import Recipe, defaults
 
 CAP = 3.81  # The largest radius at n = 100,000, in sigmas
-# Within a case, the epochs make the candidates about equally costly.
+# Within a case, the epochs make the candidates about equally costly, except the long ones.
 CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
     ("mnist", "mlp"): {
         "smoothadv": adamw("smoothadv", 40),
@@ -29,6 +29,7 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "smoothadv-rate0.01": adamw("smoothadv", 40).replace(learning_rate=0.01),
         "smoothadv-eps1.25": adamw("smoothadv", 40, epsilon=1.25),
         "smoothadv-step1": adamw("smoothadv", 50, steps=1),
+        "smoothadv-long": adamw("smoothadv", 160),
     },
     ("mnist", "convnet"): {
         "consistency": adamw("consistency", 12),
