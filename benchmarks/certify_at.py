@@ -23,7 +23,9 @@ def main() -> None:
         dataset, epochs, training = "digits", 100, sj.data.load_dataset("digits", "train")
     harness.announce(f"certify_at ({dataset})")
     model, key = defaults.new_model("mlp", dataset, training, SIGMA), jax.random.key(0)
-    recipe = sj.training.best_recipe(dataset, "mlp", SIGMA).replace(epochs=epochs)
+    recipe = sj.training.best_recipe(dataset, "mlp", SIGMA).replace(
+        weight_sigma="5%", epochs=epochs
+    )
     params = sj.train(defaults.key_for("train", 0), model, training, recipe).params
     test = sj.data.load_dataset(dataset, "test")
     x, y, noise = test.inputs(slice(None)), test.labels, sj.relative_sigma(params, 0.05)

@@ -20,11 +20,11 @@ from smoothjax.training import defaults
 SIGMA = 0.5
 OBJECTIVES = ("gaussian", "consistency", "smoothadv")
 PENALTIES = {"none": 0.0, "correlation": 0.1, "cosine": 0.1, "spectral": 0.001}
-# Epochs (None for the best recipe's), test images, votes, seeds.
+# Epochs, test images, votes, seeds.
 SIZES = {
     "smoke": (1, 100, 1000, 1),
     "small": (4, 2000, 10_000, 3),
-    "paper": (None, None, 100_000, 3),
+    "paper": (60, None, 100_000, 3),
 }
 
 
@@ -50,7 +50,7 @@ def score(run: runner.Experiment, objective: str, penalty: str, seed: int) -> li
     def compute() -> list[float]:
         training, test = splits(dataset, run.options.validate, run.scale == "smoke")
         recipe = sj.training.best_recipe(dataset, "mlp", SIGMA)
-        recipe = recipe.replace(epochs=epochs or recipe.epochs, objective=objective)
+        recipe = recipe.replace(weight_sigma="5%", epochs=epochs, objective=objective)
         if penalty != "none":
             recipe = recipe.replace(penalty=penalty, penalty_weight=PENALTIES[penalty])
         model = defaults.new_model("mlp", dataset, training, SIGMA)

@@ -89,6 +89,16 @@ def test_an_unfinished_run_ends_as_it_would_have(name, digits, tmp_path):
     assert sj.load_model(folder, model)[2]["history"] == history
 
 
+def test_an_unfinished_run_keeps_the_best_recipe_and_the_smoothadv_of_its_day(digits, tmp_path):
+    folder = shutil.copytree(RELEASE / "unfinished-best", tmp_path / "run")
+    recipe = sj.training.best_recipe("mnist", "mlp", 0.25).replace(epochs=3)
+    with pytest.warns(UserWarning, match="earlier best recipe"):
+        history = sj.train(KEY, sj.models.MLP((8,)), digits[0], recipe, out=folder).history
+    expected = json.loads((RELEASE / "best-history.json").read_text())
+    assert history[-1]["loss"] == pytest.approx(expected[-1]["loss"], abs=1e-4)
+    assert sj.load_model(folder)[2]["weight_sigma"] == "5%"
+
+
 def resume(name, folder, model, params, data, **options):
     if not (RELEASE / f"logs/{name}.tsv").exists():
         pytest.skip("The release knew a user's model by a program text that each JAX writes anew.")

@@ -17,6 +17,7 @@ from smoothjax.training.penalties import PENALTIES, Penalty
 
 DEEP_PENALTY_INTERVAL = 8
 _OPTIONS = "objective_options"
+_RECORDS: dict[tuple[str, str], dict[str, Any]] = {("mnist", "mlp"): {"epochs": 480}}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,13 +152,16 @@ def paper_recipe(dataset: str, sigma: float | None = None) -> Recipe:
 
 
 def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
-    """Our best recipe for certified radius, under 5% weight noise.
+    """Our best recipe for certified radius.
 
-    It was chosen at sigma 0.5, for `mlp` on MNIST and `lenet` on both MNISTs. Elsewhere it is a
-    starting point: for ResNets, the paper's schedule with the Consistency objective.
+    At sigma 0.5 these made the models that ship, under 2% weight noise: `mlp` on MNIST, `lenet` on
+    both MNISTs, and `cifar_resnet20` on CIFAR-10. Other ResNets on 32x32 images get the last of
+    those. Elsewhere it is a starting point, with the Consistency objective and 5% weight noise.
     """
     recipe = _first_best(dataset, arch, sigma)
-    if arch not in ("mlp", "lenet", "convnet") and dataset in ("cifar10", "cifar100", "svhn"):
+    if (dataset, arch) in _RECORDS:
+        return recipe.replace(weight_sigma="2%", **_RECORDS[dataset, arch])
+    if arch not in ("mlp", "lenet") and dataset in ("cifar10", "cifar100", "svhn"):
         return recipe.replace(
             weight_sigma="2%",
             epochs=30,
