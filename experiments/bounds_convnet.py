@@ -1,4 +1,4 @@
-"""A bound on a convolutional network's robust error on MNIST that uses no test image.
+"""A bound on a LeNet's robust error on MNIST that uses no test image.
 
 The PAC-Bayes bound and the prior's held-out bound use the same examples, and hold together with
 probability 0.95. The test set only shows how much room they leave.
@@ -31,7 +31,7 @@ def posterior(run: runner.Experiment) -> Posterior:
     split = sj.data.load_dataset(dataset, "train")
     return train_posterior(
         defaults.key_for("train", 0),
-        sj.models.ConvNet(),
+        sj.models.LeNet(),
         split.subset(split.evenly_spaced(examples)),
         adamw("consistency", epochs),
         prior_fraction=0.8,
@@ -87,7 +87,7 @@ def draw(run: runner.Experiment) -> None:
     axes.grid(alpha=0.3)
     plots.legend(axes)
     examples, n, kl = (terms[0][name] for name in ("examples", "n", "kl"))
-    caption = f"convnet, {examples:,} examples, n = {n:,}, KL = {kl:.2g}, 95% confidence in all"
+    caption = f"LeNet, {examples:,} examples, n = {n:,}, KL = {kl:.2g}, 95% confidence in all"
     run.publish(figure, caption, found, table)
 
 

@@ -31,18 +31,7 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "smoothadv-step1": adamw("smoothadv", 50, steps=1),
         "smoothadv-long": adamw("smoothadv", 160),
     },
-    ("mnist", "convnet"): {
-        "consistency": adamw("consistency", 12),
-        "consistency-shift": adamw("consistency", 12, "shift"),
-        "smoothadv": adamw("smoothadv", 6),
-        "consistency-rate0.001": adamw("consistency", 12).replace(learning_rate=0.001),
-    },
     ("mnist", "lenet"): {"consistency": adamw("consistency", 12)},
-    ("fashion_mnist", "convnet"): {
-        "consistency-lam15": adamw("consistency", 12, lam=15.0),
-        "smoothadv": adamw("smoothadv", 6),
-        "smoothadv-eps1.5": adamw("smoothadv", 6, epsilon=1.5),
-    },
 }
 
 

@@ -1,8 +1,8 @@
 """Fig. 4 of the S²O supplement: weight statistics of adversarial training with and without S²O.
 
-`small` trains an MLP on Fashion-MNIST at L-infinity 0.1, and `convnet` a convolutional network, in
-about an hour. `paper` is the CIFAR-10 setting, with a PreAct-ResNet-18 for 200 epochs, and needs
-accelerators. Statistics are those of the last layer.
+`small` trains an MLP on Fashion-MNIST at L-infinity 0.1, and `convnet` a LeNet, in about an hour.
+`paper` is the CIFAR-10 setting, with a PreAct-ResNet-18 for 200 epochs, and needs accelerators.
+Statistics are those of the last layer.
 """
 
 import functools
@@ -30,7 +30,7 @@ SIZES = {
     "convnet": (3, 2000, 12, 10),
     "paper": (3, None, 50, None),
 }
-LAST_LAYERS = {"mlp": "Dense_2", "convnet": "fc2", "preact_resnet18": "fc"}
+LAST_LAYERS = {"mlp": "Dense_2", "lenet": "fc2", "preact_resnet18": "fc"}
 
 
 def setting(run: runner.Experiment) -> tuple[str, str, dict[str, Any], training.Recipe]:
@@ -47,7 +47,7 @@ def setting(run: runner.Experiment) -> tuple[str, str, dict[str, Any], training.
         objective_options={"epsilon": 0.1, "steps": 4},
     )
     if run.scale == "convnet":
-        return run.options.data or "fashion_mnist", "convnet", {}, recipe
+        return run.options.data or "fashion_mnist", "lenet", {}, recipe
     return run.options.data or "fashion_mnist", "mlp", {"hidden": (128, 64)}, recipe
 
 

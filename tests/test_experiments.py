@@ -52,9 +52,9 @@ def script(out, monkeypatch, capsys):
 )
 def test_a_script_writes_its_figure_and_redraws_without_working(name, script, out, monkeypatch):
     data = "digits"
-    if name == "fig3_cifar":  # Its crops would leave too little of a digit to learn in one epoch.
+    if name in ("fig3_cifar", "bounds_convnet"):  # A digit is too small for crops, and for LeNet.
         y, data = np.arange(1024) % 3, str(out / "colours.npz")
-        np.savez(data, x=np.broadcast_to(np.eye(3)[y, None, None], (1024, 12, 12, 3)), y=y)
+        np.savez(data, x=np.broadcast_to(np.eye(3)[y, None, None], (1024, 16, 16, 3)), y=y)
     assert script(name, "--data", data).out.startswith(f"{name}: scale smoke\n")
     assert all((out / f"{name}_smoke.{kind}").stat().st_size for kind in ("png", "pdf", "csv"))
     numbers = json.loads((out / f"{name}_smoke.json").read_text())

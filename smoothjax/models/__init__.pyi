@@ -1,4 +1,3 @@
-from .convnet import ConvNet as ConvNet
 from .imported import import_weights as import_weights
 from .lenet import LeNet as LeNet
 from .mlp import MLP as MLP
@@ -10,7 +9,6 @@ from .resnet import ResNet50 as ResNet50
 __all__ = [
     "MLP",
     "CifarResNet",
-    "ConvNet",
     "LeNet",
     "PreActResNet18",
     "ResNet50",

@@ -2,6 +2,7 @@
 
 import decimal
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -106,7 +107,12 @@ def test_early_stopping_finds_the_largest_radius_inside_a_threshold():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "model", [sj.models.MLP((4,), 3), sj.models.ConvNet(2, 3)], ids=["mlp", "cnn"]
+    "model",
+    [
+        sj.models.MLP((4,), 3),
+        nn.Sequential([nn.Conv(2, (3, 3)), nn.relu, lambda x: x.reshape(len(x), -1), nn.Dense(3)]),
+    ],
+    ids=["mlp", "cnn"],
 )
 def test_with_weight_noise_the_fast_path_is_the_reference(model):
     params, n = random_variables(model, (8, 8, 1), scale=2), 6000
