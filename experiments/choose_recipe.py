@@ -31,7 +31,16 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "smoothadv-step1": adamw("smoothadv", 50, steps=1),
         "smoothadv-long": adamw("smoothadv", 160),
     },
-    ("mnist", "lenet"): {"consistency": adamw("consistency", 12)},
+    ("mnist", "lenet"): {
+        "consistency": adamw("consistency", 12),
+        "consistency-eta1.5-decay0.1": adamw("consistency", 12, eta=1.5).replace(weight_decay=0.1),
+    },
+    ("fashion_mnist", "lenet"): {
+        "consistency-lam15": adamw("consistency", 12, lam=15.0),
+        "consistency-lam15-eta1.5-decay0.1": adamw("consistency", 12, lam=15.0, eta=1.5).replace(
+            weight_decay=0.1
+        ),
+    },
 }
 
 
