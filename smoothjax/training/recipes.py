@@ -17,7 +17,10 @@ from smoothjax.training.penalties import PENALTIES, Penalty
 
 DEEP_PENALTY_INTERVAL = 8
 _OPTIONS = "objective_options"
-_RECORDS: dict[tuple[str, str], dict[str, Any]] = {("mnist", "mlp"): {"epochs": 480}}
+_RECORDS: dict[tuple[str, str], dict[str, Any]] = {
+    ("mnist", "mlp"): {"epochs": 480},
+    ("mnist", "lenet"): {"epochs": 90, "weight_decay": 0.1, _OPTIONS: {"eta": 1.5}},
+}
 
 
 @dataclasses.dataclass(frozen=True)
