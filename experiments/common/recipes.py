@@ -6,7 +6,7 @@ from common.published import SIGMA
 from smoothjax.training import Recipe
 
 
-def adamw(objective: str, epochs: int, augment: str = "none", **options: Any) -> Recipe:
+def adamw(objective: str, epochs: int, **options: Any) -> Recipe:
     """AdamW on a cosine schedule, under 2% weight noise, with these options of the objective."""
     return Recipe(
         sigma=SIGMA,
@@ -19,5 +19,4 @@ def adamw(objective: str, epochs: int, augment: str = "none", **options: Any) ->
         schedule="cosine",
         objective=objective,
         objective_options=options,
-        augment=augment,
     )
