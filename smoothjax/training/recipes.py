@@ -157,9 +157,9 @@ def paper_recipe(dataset: str, sigma: float | None = None) -> Recipe:
 def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     """Our best recipe for certified radius.
 
-    At sigma 0.5 these made the models that ship, under 2% weight noise: `mlp` on MNIST, `lenet` on
-    both MNISTs, and `cifar_resnet20` on CIFAR-10. Other ResNets on 32x32 images get the last of
-    those. Elsewhere it is a starting point, with the Consistency objective and 5% weight noise.
+    It was chosen at sigma 0.5, for `mlp` on MNIST and `lenet` on both MNISTs. Elsewhere it is a
+    starting point, with the Consistency objective. The weight noise is 2% for those two models on
+    MNIST and for ResNets on CIFAR and SVHN, and 5% otherwise.
     """
     recipe = _first_best(dataset, arch, sigma)
     if (dataset, arch) in _RECORDS:
