@@ -1,6 +1,6 @@
 """Our best models beside the published records, and an attack on their certificates.
 
-At paper scale these are the models that ship with smoothjax. With --train, and at other scales,
+At paper scale these are the models that ship with smoothjax, if all do. Otherwise, or with --train,
 they are trained anew, as by `smoothjax train DATASET ARCH OUT --sigma 0.5 --recipe best`.
 """
 
@@ -15,6 +15,7 @@ import numpy as np
 import smoothjax as sj
 from common import published, runner
 from common.published import SIGMA
+from smoothjax.checkpoints import pretrained
 from smoothjax.results import Log, metrics, plots
 from smoothjax.results.groups import Row
 from smoothjax.sampling.weight_noise import level_to_sigma
@@ -43,7 +44,8 @@ CASES = (
 
 
 def is_shipped(run: runner.Experiment) -> bool:
-    return run.scale == "paper" and not run.options.train and not run.options.data
+    wanted = run.scale == "paper" and not run.options.train and not run.options.data
+    return wanted and {case.name for case in CASES} <= set(pretrained.names())
 
 
 def stem(run: runner.Experiment, case: Case) -> str:
