@@ -27,6 +27,8 @@ nav:
       - architecture.md
 validation:
   anchors: warn
+markdown_extensions:
+  - pymdownx.superfences # It reads the titles of code blocks.
 plugins:
   - search
   - mkdocstrings:
