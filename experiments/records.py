@@ -1,6 +1,6 @@
 """Our best models beside the published records, and an attack on their certificates.
 
-At paper scale these are the models that ship with smoothjax, if all do. Otherwise, or with --train,
+At paper scale these are the models that ship with smoothjax. At other scales, or with --train,
 they are trained anew, as by `smoothjax train DATASET ARCH OUT --sigma 0.5 --recipe best`.
 """
 
@@ -43,18 +43,18 @@ CASES = (
 )
 
 
-def is_shipped(run: runner.Experiment) -> bool:
+def is_shipped(run: runner.Experiment, case: Case) -> bool:
     wanted = run.scale == "paper" and not run.options.train and not run.options.data
-    return wanted and {case.name for case in CASES} <= set(pretrained.names())
+    return wanted and case.name in pretrained.names()
 
 
 def stem(run: runner.Experiment, case: Case) -> str:
-    return f"{'pretrained' if is_shipped(run) else 'best'}-{case.arch}"
+    return f"{'pretrained' if is_shipped(run, case) else 'best'}-{case.arch}"
 
 
 def opened(run: runner.Experiment, case: Case) -> tuple[Any, Any, dict[str, Any]]:
     """The model, its weights and its record."""
-    if is_shipped(run):
+    if is_shipped(run, case):
         return sj.load_model(f"pretrained:{case.name}")
     split = sj.data.load_dataset(case.dataset, "train")
     split = split.subset(split.evenly_spaced(2048)) if run.scale == "smoke" else split
@@ -154,7 +154,7 @@ def plan(run: runner.Experiment) -> runner.Steps:
     cases = list(CASES)
     if run.options.data or run.scale == "smoke":
         cases = [CASES[0]._replace(dataset=run.options.data or "mnist")]
-    if is_shipped(run):
+    if any(is_shipped(run, case) for case in cases):
         print("Using the weights that ship with smoothjax. --train trains them anew.")
     steps: dict[str, Callable[[], object]] = {}
     for name, step in (("train", opened), ("certify", certified), ("attack", attacked)):
