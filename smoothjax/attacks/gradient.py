@@ -95,6 +95,8 @@ def pgd(
         return adjust(confine(point - x + stride * _steepest(gradient, norm)))
 
     first = x if start is None else confine(start)
+    if steps == 1:  # JAX keeps a loop of one step as a loop, even when told to unroll it.
+        return jax.lax.stop_gradient(ascend(jnp.int32(0), first))
     return jax.lax.stop_gradient(jax.lax.fori_loop(0, steps, ascend, first, unroll=unroll))
 
 

@@ -96,3 +96,11 @@ def test_soft_labels_favour_the_least_correlated_class():
     labels = s2o.soft_labels(np.float32([[2, 1, 0], [1, 1, 0]]))  # The first row of M is 5, 3, 0.
     np.testing.assert_allclose(labels[0], [0.2, 0.8 * 2 / 7, 0.8 * 5 / 7], rtol=1e-6)
     np.testing.assert_allclose(labels[2], [0.4, 0.4, 0.2], rtol=1e-6)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_an_unrolled_attack_compiles_to_no_loop(steps):
+    def attack(x):
+        return attacks.pgd(lambda x, _: jax.numpy.sin(x).sum(1), x, 0.1, steps=steps, unroll=True)
+
+    assert "while" not in jax.jit(attack).lower(X).as_text()
