@@ -41,6 +41,13 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
             weight_decay=0.1
         ),
     },
+    ("fashion_mnist", "convnet"): {
+        name: recipe.replace(learning_rate=0.002, weight_decay=0.1)
+        for name, recipe in {
+            "consistency-lam15-eta1.5": adamw("consistency", 36, lam=15.0, eta=1.5),
+            "catrs-step1": adamw("catrs", 9, steps=1),
+        }.items()
+    },
 }
 
 

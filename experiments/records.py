@@ -26,7 +26,7 @@ SIZES = {"smoke": (0, 100, 8192), "small": (0.1, 200, 20_000), "paper": (1, 10_0
 
 
 class Case(NamedTuple):
-    """A shipped model, its test images, and how many of them are attacked."""
+    """A model, its test images, and how many of them are attacked."""
 
     name: str
     dataset: str
@@ -38,8 +38,9 @@ class Case(NamedTuple):
 CASES = (
     Case("mnist-mlp", "mnist", "mlp", 10_000, 250),
     Case("mnist", "mnist", "lenet", 10_000, 100),
-    Case("fashion_mnist", "fashion_mnist", "lenet", 10_000, 100),
-    Case("cifar10", "cifar10", "cifar_resnet20", 1000, 16),
+    Case("fashion_mnist", "fashion_mnist", "convnet", 10_000, 100),
+    Case("fashion_mnist-lenet", "fashion_mnist", "lenet", 10_000, 100),  # It does not ship.
+    Case("cifar10", "cifar10", "cifar_resnet20", 1000, 50),
 )
 
 

@@ -87,10 +87,11 @@ def import_weights(
         fields |= {"hidden": layers[:-1], "use_bias": f"{stems['Dense_0']}.bias" in tensors}
         num_classes = layers[-1]
     else:
-        head = "fc2" if arch == "lenet" else "fc"
+        small = arch in ("lenet", "convnet")
+        head = "fc2" if small else "fc"
         stems[head] = next((name for name in (head, *_HEADS) if f"{name}.weight" in tensors), head)
         num_classes = len(_take(tensors, f"{stems[head]}.weight", source, arch))
-        usual = {"lenet": (28, 28, 1), "resnet50": (224, 224, 3)}.get(arch, (32, 32, 3))
+        usual = (28, 28, 1) if small else (224, 224, 3) if arch == "resnet50" else (32, 32, 3)
         shape = tuple(input_shape or usual)
     if any(np.size(statistic) not in (1, shape[-1]) for statistic in (mean, std)):
         raise ValueError(f"The normalization {normalization} does not fit inputs of shape {shape}.")

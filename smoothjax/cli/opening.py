@@ -148,7 +148,7 @@ def import_model(
     """PyTorch weights in one of our modules."""
     model: Any
     model, params = importing.import_weights(weights, arch, normalization, shape)
-    if type(model).__name__ in ("MLP", "LeNet"):  # The others are named for a ReLU network.
+    if type(model).__name__ in ("MLP", "LeNet", "ConvNet"):  # A ResNet implies ReLU.
         _checks.warn(RELU_NOTE)
     size = model.provenance.input_shape
     # Only ImageNet models are evaluated on resized and cropped images.

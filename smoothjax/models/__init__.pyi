@@ -1,3 +1,4 @@
+from .convnet import ConvNet as ConvNet
 from .imported import import_weights as import_weights
 from .lenet import LeNet as LeNet
 from .mlp import MLP as MLP
@@ -9,6 +10,7 @@ from .resnet import ResNet50 as ResNet50
 __all__ = [
     "MLP",
     "CifarResNet",
+    "ConvNet",
     "LeNet",
     "PreActResNet18",
     "ResNet50",

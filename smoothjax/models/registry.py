@@ -7,14 +7,21 @@ from typing import Any
 import jax.numpy as jnp
 
 from smoothjax.models.base import Network, Statistic
+from smoothjax.models.convnet import ConvNet
 from smoothjax.models.lenet import LeNet
 from smoothjax.models.mlp import MLP
 from smoothjax.models.resnet import CifarResNet, PreActResNet18, ResNet50
 
 _CLASSES: dict[str, type[Network]] = {
-    cls.__name__: cls for cls in (MLP, LeNet, CifarResNet, PreActResNet18, ResNet50)
+    cls.__name__: cls for cls in (MLP, LeNet, ConvNet, CifarResNet, PreActResNet18, ResNet50)
 }
-_NAMED = {"mlp": MLP, "lenet": LeNet, "resnet50": ResNet50, "preact_resnet18": PreActResNet18}
+_NAMED = {
+    "mlp": MLP,
+    "lenet": LeNet,
+    "convnet": ConvNet,
+    "resnet50": ResNet50,
+    "preact_resnet18": PreActResNet18,
+}
 
 _CIFAR_MEAN, _IMAGENET_MEAN = (0.4914, 0.4822, 0.4465), (0.485, 0.456, 0.406)
 NORMALIZATIONS: dict[str, tuple[Statistic, Statistic]] = {
@@ -29,7 +36,7 @@ NORMALIZATIONS: dict[str, tuple[Statistic, Statistic]] = {
 
 
 def build(arch: str, num_classes: int, **fields: Any) -> Network:
-    """Build `mlp`, `lenet`, `cifar_resnet<depth>`, `resnet50` or `preact_resnet18`."""
+    """Build `mlp`, `lenet`, `convnet`, `cifar_resnet<depth>`, `resnet50` or `preact_resnet18`."""
     if match := re.fullmatch(r"cifar_resnet(\d{1,18})", arch):
         cls: type[Network] = CifarResNet
         fields["depth"] = int(match[1])

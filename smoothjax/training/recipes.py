@@ -17,9 +17,18 @@ from smoothjax.training.penalties import PENALTIES, Penalty
 
 DEEP_PENALTY_INTERVAL = 8
 _OPTIONS = "objective_options"
+_SMALL = ("mlp", "lenet", "convnet")
 _RECORDS: dict[tuple[str, str], dict[str, Any]] = {
     ("mnist", "mlp"): {"epochs": 480},
     ("mnist", "lenet"): {"epochs": 90, "weight_decay": 0.1, _OPTIONS: {"eta": 1.5}},
+    ("fashion_mnist", "lenet"): {"weight_decay": 0.1, _OPTIONS: {"lam": 15.0, "eta": 1.5}},
+    ("fashion_mnist", "convnet"): {
+        "epochs": 120,
+        "learning_rate": 2e-3,
+        "weight_decay": 0.1,
+        "objective": "catrs",
+        _OPTIONS: {"steps": 1},
+    },
 }
 
 
@@ -157,14 +166,14 @@ def paper_recipe(dataset: str, sigma: float | None = None) -> Recipe:
 def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     """Our best recipe for certified radius.
 
-    It was chosen at sigma 0.5, for `mlp` on MNIST and `lenet` on both MNISTs. Elsewhere it is a
-    starting point, with the Consistency objective. The weight noise is 2% for those two models on
-    MNIST and for ResNets on CIFAR and SVHN, and 5% otherwise.
+    It was chosen at sigma 0.5, for `mlp` on MNIST, `lenet` on both MNISTs and `convnet` on
+    Fashion-MNIST. Elsewhere it is a starting point, with the Consistency objective. The weight
+    noise is 2% for those four and for ResNets on CIFAR and SVHN, and 5% otherwise.
     """
     recipe = _first_best(dataset, arch, sigma)
     if (dataset, arch) in _RECORDS:
         return recipe.replace(weight_sigma="2%", **_RECORDS[dataset, arch])
-    if arch not in ("mlp", "lenet") and dataset in ("cifar10", "cifar100", "svhn"):
+    if arch not in _SMALL and dataset in ("cifar10", "cifar100", "svhn"):
         return recipe.replace(
             weight_sigma="2%",
             epochs=30,
@@ -178,7 +187,7 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
 
 def _first_best(dataset: str, arch: str, sigma: float) -> Recipe:
     """`best_recipe` of release 0.1."""
-    if arch not in ("mlp", "lenet"):
+    if arch not in _SMALL:
         return paper_recipe(dataset, sigma).replace(weight_sigma="5%", objective="consistency")
     recipe = Recipe(
         sigma=sigma,

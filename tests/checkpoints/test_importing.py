@@ -62,7 +62,8 @@ def test_locuslab_checkpoints_give_pytorchs_logits(
 
 
 @pytest.mark.parametrize("rows", [2, 9])  # Either side of the switch to matrix products.
-def test_lenet_gives_pytorchs_logits(torch, tmp_path, rows):
+@pytest.mark.parametrize("arch", ["lenet", "convnet"])
+def test_small_networks_give_pytorchs_logits(torch, tmp_path, arch, rows):
     nn = torch.nn
     torch.manual_seed(0)
     layers = OrderedDict(
@@ -77,8 +78,12 @@ def test_lenet_gives_pytorchs_logits(torch, tmp_path, rows):
         f=nn.ReLU(),
         fc2=nn.Linear(500, 10),
     )
+    if arch == "convnet":
+        layers |= {"conv1": nn.Conv2d(1, 32, 7, 3), "conv2": nn.Conv2d(32, 64, 4, 2)}
+        layers |= {"fc1": nn.Linear(576, 256), "fc2": nn.Linear(256, 10)}
+        del layers["b"], layers["d"]
     module = nn.Sequential(nn.Identity(), nn.Sequential(layers))
-    torch.save({"arch": "lenet", "state_dict": module.state_dict()}, tmp_path / "c.pth.tar")
+    torch.save({"arch": arch, "state_dict": module.state_dict()}, tmp_path / "c.pth.tar")
     model, params = import_weights(tmp_path / "c.pth.tar", None, "mnist")
     x = np.random.default_rng(0).random((rows, 28, 28, 1), np.float32)
     assert_same_logits(torch, module, model, params, x, "mnist")
