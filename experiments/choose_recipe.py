@@ -13,7 +13,6 @@ import smoothjax as sj
 from common import published, runner
 from common.published import SIGMA
 from common.recipes import adamw
-from smoothjax.sampling.weight_noise import level_to_sigma
 from smoothjax.training import Recipe, defaults
 
 CAP = 3.81  # The largest radius at n = 100,000, in sigmas
@@ -65,10 +64,7 @@ def score(run: runner.Experiment, dataset: str, arch: str, name: str) -> list[fl
         model, rows = defaults.new_model(arch, data, training, SIGMA), held.evenly_spaced(examples)
         chosen = recipe.replace(epochs=1) if smoke else recipe
         params = sj.train(defaults.key_for("train", 0), model, training, chosen, out=folder).params
-        noise, key = (
-            level_to_sigma(recipe.weight_sigma, model, params),
-            defaults.key_for("certify", 0),
-        )
+        noise, key = recipe.weight_sigma, defaults.key_for("certify", 0)
         counts = sj.sample_votes(key, model, params, held.inputs(rows), SIGMA, noise, n)
         rates = counts[np.arange(len(rows)), held.labels[rows]] / n
         radius = SIGMA * special.ndtri(rates).clip(0, CAP)

@@ -18,7 +18,6 @@ from common.published import SIGMA
 from smoothjax.checkpoints import pretrained
 from smoothjax.results import Log, metrics, plots
 from smoothjax.results.groups import Row
-from smoothjax.sampling.weight_noise import level_to_sigma
 from smoothjax.training import defaults
 
 # The share of the recipe's epochs, the most test images, and the most votes.
@@ -97,10 +96,7 @@ def attacked(run: runner.Experiment, case: Case) -> dict[str, int]:
         rows = rows[np.arange(count) * len(rows) // max(count, 1)]
         x = sj.data.load_dataset(case.dataset, "test").inputs(log["idx"][rows])
         y = log["label"][rows]
-        noise = {
-            "sigma": SIGMA,
-            "weight_sigma": level_to_sigma(info["weight_sigma"], model, params),
-        }
+        noise = {"sigma": SIGMA, "weight_sigma": info["weight_sigma"]}
         found, keys = {"attacked": count}, jax.random.split(defaults.key_for("attack", 0))
         for name, factor in (("changed_inside", 1), ("changed_at_twice", 2)):
             moved = sj.attack(keys[0], model, params, x, y, factor * log["radius"][rows], **noise)

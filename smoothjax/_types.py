@@ -17,5 +17,7 @@ Scales: TypeAlias = Annotated[list[Any], "for each weight, an array that broadca
 Model: TypeAlias = Annotated[Any, "a linen, NNX or Equinox module, or (params, x) -> logits"]
 Params: TypeAlias = Annotated[Any, "a tree of arrays; None for a module that holds its own"]
 Variables: TypeAlias = Annotated[dict[str, Any], 'the weights at "params", and what gets no noise']
-WeightSigma: TypeAlias = Annotated[Any, "a number, or a tree like Params with None for no noise"]
+WeightSigma: TypeAlias = Annotated[
+    Any, 'a number, "2%", or a tree like Params with None for no noise'
+]
 Data: TypeAlias = Annotated[Any, "a Split, or a pair (Inputs, Labels)"]

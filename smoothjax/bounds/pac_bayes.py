@@ -72,6 +72,11 @@ def gaussian_kl(model: Model, params: Params, prior: Params, weight_sigma: Weigh
         raise ValueError("prior must have the same structure and shapes as params.")
     if _trees.digest(ours.state) != _trees.digest(theirs.state):
         return math.inf
+    if isinstance(weight_sigma, str):
+        raise TypeError(
+            f"weight_sigma cannot be {weight_sigma!r} here, since the prior's noise must not "
+            "depend on the posterior's weights. Use a number, or relative_sigma(prior, level)."
+        )
     scales, total = resolve_scales(weight_sigma, ours.paths, ours.weights), 0.0
     for weight, centre, scale in zip(ours.weights, theirs.weights, scales, strict=True):
         gap = np.asarray(weight, np.float64) - np.asarray(centre, np.float64)

@@ -46,7 +46,8 @@ def certify(
         x: A batch of float inputs. Images are NHWC. Added noise is never clipped.
         sigma: Standard deviation of the input noise v.
         weight_sigma: Standard deviation of the weight noise u: a number, or a tree like `params`
-            whose leaves broadcast (None for no noise). 0 gives Cohen et al.'s classifier.
+            whose leaves broadcast (None for no noise). 0 gives Cohen et al.'s classifier, and
+            "2%" stands for `relative_sigma(params, 0.02)`.
         n0: Votes that select the class.
         n: Further votes that bound its probability.
         alpha: The failure probability of each certificate.

@@ -20,13 +20,14 @@ from smoothjax.certification import on_host
 from smoothjax.certification.outcomes import Certificate, CertifiedRadii, Decision
 from smoothjax.certification.sequential import Budget, SequentialTest
 from smoothjax.data import Split, overlap
+from smoothjax.noise.levels import parse_level
 from smoothjax.results import confidence
 from smoothjax.results.decisions import MAX_VOTES, Rule
 from smoothjax.sampling import inputs
 from smoothjax.sampling.explanation import Explanation, explain
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
 from smoothjax.sampling.voter import Sampling, Streams, Voter, warn_of_lost_votes
-from smoothjax.sampling.weight_noise import WeightNoise, resolve_scales
+from smoothjax.sampling.weight_noise import WeightNoise, level_to_sigma, resolve_scales
 
 
 class Ballot(NamedTuple):
@@ -77,6 +78,8 @@ class Smoothed:
         self.sampling = Sampling(sampler, batch_size, precision).checked()
         self.classifier = adapters.adapt(model, params)
         self.provenance = self.classifier.provenance
+        if isinstance(weight_sigma, str) and weight_sigma.endswith("%"):
+            weight_sigma = level_to_sigma(parse_level(weight_sigma), model, params)
         self.scales = resolve_scales(weight_sigma, self.classifier.paths, self.classifier.weights)
         self._state = jax.tree.map(_trees.snapshot, self.classifier.state)
         arrays = sigma, self.scales, self.classifier.weights, self._state

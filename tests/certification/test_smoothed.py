@@ -67,3 +67,16 @@ def test_it_is_immutable_and_checks_at_once(g):
     for change in ({"noise": "pink"}, {"sampler": "fast"}, {"sigma": -1}, {"weight_sigma": -1}):
         with pytest.raises(ValueError, match=next(iter(change))):
             sj.Smoothed(linear, W, **{"sigma": 1, "weight_sigma": 0} | change)
+
+
+def test_a_percentage_is_the_relative_level_except_in_a_pac_bayes_bound():
+    def votes(level):
+        return sj.sample_votes(KEY, linear, W, X, 0.1, level, n=500)
+
+    np.testing.assert_array_equal(votes("50%"), votes(sj.relative_sigma(W, 0.5)))
+    assert (votes("50%") != votes("0%")).any()
+    with pytest.raises(ValueError, match="weight_sigma"):
+        votes("-2%")
+    data = np.tile(X, (3, 1)), np.tile([1, 0, 1], 3)
+    with pytest.raises(TypeError, match=r"relative_sigma\(prior"):
+        sj.bounds.pac_bayes_bound(KEY, linear, W, W, data, [0.1], sigma=0.1, weight_sigma="2%")
