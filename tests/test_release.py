@@ -16,6 +16,7 @@ import smoothjax as sj
 import smoothjax.results.plots
 from smoothjax.cli import app
 from smoothjax.results import read_log
+from smoothjax.training.resume import as_begun, latest_manifest
 
 pytestmark = pytest.mark.quick_compile
 
@@ -97,6 +98,18 @@ def test_an_unfinished_run_keeps_the_best_recipe_and_the_smoothadv_of_its_day(di
     expected = json.loads((RELEASE / "best-history.json").read_text())
     assert history[-1]["loss"] == pytest.approx(expected[-1]["loss"], abs=1e-4)
     assert sj.load_model(folder)[2]["weight_sigma"] == "5%"
+
+
+@pytest.mark.filterwarnings("ignore:.*earlier best recipe")
+def test_every_released_best_recipe_outlasts_todays(tmp_path):
+    folder = shutil.copytree(RELEASE / "unfinished-best", tmp_path / "run")
+    manifest = latest_manifest(folder)
+    content = json.loads(manifest.read_text())
+    for case, released in json.loads((RELEASE / "best-recipes.json").read_text()).items():
+        content["training"]["recipe"] = released
+        manifest.write_text(json.dumps(content))
+        recipe, _ = as_begun(folder, sj.training.best_recipe(*case.split(), 0.5), overwrite=False)
+        assert recipe == sj.training.Recipe(**released), case
 
 
 def resume(name, folder, model, params, data, **options):

@@ -87,7 +87,7 @@ def import_weights(
         fields |= {"hidden": layers[:-1], "use_bias": f"{stems['Dense_0']}.bias" in tensors}
         num_classes = layers[-1]
     else:
-        small = arch in ("lenet", "convnet")
+        small = arch in registry.SMALL_CONVNETS
         head = "fc2" if small else "fc"
         stems[head] = next((name for name in (head, *_HEADS) if f"{name}.weight" in tensors), head)
         num_classes = len(_take(tensors, f"{stems[head]}.weight", source, arch))

@@ -18,6 +18,7 @@ from smoothjax.data import ArraySplit, Expected, Split, load_dataset, overlap
 from smoothjax.data.folders import FolderSplit, require_plain_order
 from smoothjax.data.images import ImageSplit
 from smoothjax.data.sources import NAMED
+from smoothjax.models import registry
 from smoothjax.noise.levels import parse_level
 from smoothjax.sampling.weight_noise import level_to_sigma
 from smoothjax.training.posterior import stored_weight_sigma
@@ -148,7 +149,7 @@ def import_model(
     """PyTorch weights in one of our modules."""
     model: Any
     model, params = importing.import_weights(weights, arch, normalization, shape)
-    if type(model).__name__ in ("MLP", "LeNet", "ConvNet"):  # A ResNet implies ReLU.
+    if type(model) in registry.SMALL.values():  # A ResNet implies ReLU.
         _checks.warn(RELU_NOTE)
     size = model.provenance.input_shape
     # Only ImageNet models are evaluated on resized and cropped images.

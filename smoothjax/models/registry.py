@@ -12,16 +12,11 @@ from smoothjax.models.lenet import LeNet
 from smoothjax.models.mlp import MLP
 from smoothjax.models.resnet import CifarResNet, PreActResNet18, ResNet50
 
-_CLASSES: dict[str, type[Network]] = {
-    cls.__name__: cls for cls in (MLP, LeNet, ConvNet, CifarResNet, PreActResNet18, ResNet50)
-}
-_NAMED = {
-    "mlp": MLP,
-    "lenet": LeNet,
-    "convnet": ConvNet,
-    "resnet50": ResNet50,
-    "preact_resnet18": PreActResNet18,
-}
+# The small architectures are sized for MNIST, and have no batch norm.
+SMALL_CONVNETS: dict[str, type[Network]] = {"lenet": LeNet, "convnet": ConvNet}
+SMALL: dict[str, type[Network]] = {"mlp": MLP, **SMALL_CONVNETS}
+_NAMED = SMALL | {"resnet50": ResNet50, "preact_resnet18": PreActResNet18}
+_CLASSES: dict[str, type[Network]] = {cls.__name__: cls for cls in (*_NAMED.values(), CifarResNet)}
 
 _CIFAR_MEAN, _IMAGENET_MEAN = (0.4914, 0.4822, 0.4465), (0.485, 0.456, 0.406)
 NORMALIZATIONS: dict[str, tuple[Statistic, Statistic]] = {

@@ -60,7 +60,7 @@ def named_recipe(name: str, dataset: str, arch: str, sigma: float) -> Recipe:
         return best_recipe(dataset, arch, sigma)
     recipe = s2o_recipe().replace(sigma=sigma) if name == "s2o" else paper_recipe(dataset, sigma)
     # The paper has no LeNet, and its rate is too high for convolutions without batch norm.
-    return recipe.replace(learning_rate=0.01) if arch in ("lenet", "convnet") else recipe
+    return recipe.replace(learning_rate=0.01) if arch in registry.SMALL_CONVNETS else recipe
 
 
 def tolerated_sigma(

@@ -8,6 +8,7 @@ from typing import Any
 import optax
 
 from smoothjax import _checks
+from smoothjax.models.registry import SMALL
 from smoothjax.noise import NOISES
 from smoothjax.noise.levels import Level, parse_level
 from smoothjax.training import objectives
@@ -17,7 +18,6 @@ from smoothjax.training.penalties import PENALTIES, Penalty
 
 DEEP_PENALTY_INTERVAL = 8
 _OPTIONS = "objective_options"
-_SMALL = ("mlp", "lenet", "convnet")
 _RECORDS: dict[tuple[str, str], dict[str, Any]] = {
     ("mnist", "mlp"): {"epochs": 480},
     ("mnist", "lenet"): {"epochs": 90, "weight_decay": 0.1, _OPTIONS: {"eta": 1.5}},
@@ -173,7 +173,7 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     recipe = _first_best(dataset, arch, sigma)
     if (dataset, arch) in _RECORDS:
         return recipe.replace(weight_sigma="2%", **_RECORDS[dataset, arch])
-    if arch not in _SMALL and dataset in ("cifar10", "cifar100", "svhn"):
+    if arch not in SMALL and dataset in ("cifar10", "cifar100", "svhn"):
         return recipe.replace(
             weight_sigma="2%",
             epochs=30,
@@ -187,7 +187,7 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
 
 def _first_best(dataset: str, arch: str, sigma: float) -> Recipe:
     """`best_recipe` of release 0.1."""
-    if arch not in _SMALL:
+    if arch not in SMALL:
         return paper_recipe(dataset, sigma).replace(weight_sigma="5%", objective="consistency")
     recipe = Recipe(
         sigma=sigma,

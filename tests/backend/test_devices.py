@@ -29,6 +29,9 @@ longer = recipe.replace(epochs=2, batch_size=13, learning_rate=0.1, objective="c
 sj.train(key, sj.models.MLP((8,)), data, longer, out=f"{out}/run", checkpoint_seconds=0)
 taught = longer.replace(objective="catrs", objective_options={"steps": 1, "teacher": saved})
 sj.train(key, sj.models.MLP((8,)), data, taught, out=f"{out}/taught")
+images = np.repeat(np.repeat(data.x, 2, 1), 2, 2), data.labels
+strided = recipe.replace(learning_rate=0.1, penalty_weight=0)
+sj.train(key, sj.models.ConvNet(), images, strided, out=f"{out}/convnet")
 devices.memory_bytes = lambda: 0  # Stream the batches.
 sj.train(key, sj.models.MLP((8,)), data, longer, out=f"{out}/streamed")
 model, params, _ = sj.load_model(saved)
@@ -57,12 +60,8 @@ def alone(saved_model, tmp_path_factory):
 def assert_same_results(a, b):
     for name in ("dense", "shared", "at", "discrete"):
         assert rows_without_time(a / f"{name}.tsv") == rows_without_time(b / f"{name}.tsv")
-    for name in (
-        "step",
-        "run",
-        "taught",
-        "streamed",
-    ):  # Saved on several devices, opened here on one.
+    # These were saved on several devices, and are opened here on one.
+    for name in ("step", "run", "taught", "convnet", "streamed"):
         pair = (sj.load_model(folder / name)[1] for folder in (a, b))
         jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-5), *pair)
 
