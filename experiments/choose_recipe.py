@@ -16,6 +16,7 @@ from common.recipes import adamw
 from smoothjax.training import Recipe, defaults
 
 CAP = 3.81  # The largest radius at n = 100,000, in sigmas
+UNCLAMPED = adamw("smoothadv", 40, clip=False)
 # Within a case, the epochs make the candidates about equally costly, except the long ones.
 CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
     ("mnist", "mlp"): {
@@ -29,6 +30,13 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "smoothadv-eps1.25": adamw("smoothadv", 40, epsilon=1.25),
         "smoothadv-step1": adamw("smoothadv", 50, steps=1),
         "smoothadv-long": adamw("smoothadv", 160),
+        "smoothadv-unclamped": UNCLAMPED,
+        **{
+            f"smoothadv-unclamped-batch512-{optimizer}-rate{rate}": UNCLAMPED.replace(
+                batch_size=512, optimizer=optimizer, learning_rate=rate, weight_decay=0.05
+            )
+            for optimizer, rate in (("adamw", 0.01), ("muon", 0.01), ("muon", 0.03))
+        },
     },
     ("mnist", "lenet"): {
         "consistency": adamw("consistency", 12),

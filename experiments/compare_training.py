@@ -14,6 +14,7 @@ from scipy import stats
 
 import smoothjax as sj
 from common import published, runner
+from common.recipes import adamw
 from smoothjax.results import metrics, plots
 from smoothjax.training import defaults
 
@@ -49,8 +50,7 @@ def score(run: runner.Experiment, objective: str, penalty: str, seed: int) -> li
 
     def compute() -> list[float]:
         training, test = splits(dataset, run.options.validate, run.scale == "smoke")
-        recipe = sj.training.best_recipe(dataset, "mlp", SIGMA)
-        recipe = recipe.replace(weight_sigma="5%", epochs=epochs, objective=objective)
+        recipe = adamw(objective, epochs).replace(weight_sigma="5%")
         if penalty != "none":
             recipe = recipe.replace(penalty=penalty, penalty_weight=PENALTIES[penalty])
         model = defaults.new_model("mlp", dataset, training, SIGMA)

@@ -40,7 +40,7 @@ def train(
     gamma: Annotated[float | None, Option(help="The factor of each rate drop.")] = None,
     momentum: float | None = None,
     weight_decay: Annotated[float | None, Option("--weight-decay", "--wd")] = None,
-    optimizer: Annotated[str | None, Option(help="sgd or adamw.")] = None,
+    optimizer: Annotated[str | None, Option(help="sgd, adamw or muon.")] = None,
     schedule: Annotated[str | None, Option(help="step, cosine or late.")] = None,
     warmup: Annotated[
         float | None,

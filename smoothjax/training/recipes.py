@@ -19,9 +19,16 @@ from smoothjax.training.penalties import PENALTIES, Penalty
 DEEP_PENALTY_INTERVAL = 8
 _OPTIONS = "objective_options"
 _RECORDS: dict[tuple[str, str], dict[str, Any]] = {
-    ("mnist", "mlp"): {"epochs": 480},
+    ("mnist", "mlp"): {
+        "epochs": 480,
+        "batch_size": 512,
+        "optimizer": "muon",
+        "learning_rate": 0.03,
+        "weight_decay": 0.05,
+        _OPTIONS: {"clip": False},
+    },
     ("mnist", "lenet"): {"epochs": 90, "weight_decay": 0.1, _OPTIONS: {"eta": 1.5}},
-    ("fashion_mnist", "lenet"): {"weight_decay": 0.1, _OPTIONS: {"lam": 15.0, "eta": 1.5}},
+    ("fashion_mnist", "lenet"): {"weight_decay": 0.1, _OPTIONS: {"eta": 1.5}},
     ("fashion_mnist", "convnet"): {
         "epochs": 120,
         "learning_rate": 2e-3,
@@ -41,7 +48,9 @@ class Recipe:
         weight_sigma: Weight noise: a standard deviation, or a relative level such as "5%".
         warmup: The fraction of training over which weight noise, attack radii and consistency
             terms rise from 0. Above 1, it counts epochs.
-        optimizer: "sgd" with momentum, or "adamw".
+        optimizer: "sgd" with momentum, "adamw", or Optax's "muon". Muon orthogonalises the updates
+            of matrices and decays only those. It gives every other weight to Adam, and `momentum`
+            is Adam's.
         schedule: "step" multiplies the rate by `gamma` every `lr_step_size` epochs. "cosine"
             rises for 5% of training and then decays to 0. "late" multiplies it by `gamma` at a
             half and at three quarters of training.
@@ -93,7 +102,7 @@ class Recipe:
             object.__setattr__(self, name, _checks.whole(name, getattr(self, name)))
         object.__setattr__(self, "weight_sigma", parse_level(self.weight_sigma))
         _checks.positive("learning_rate", self.learning_rate)
-        _checks.one_of("optimizer", self.optimizer, ("sgd", "adamw"))
+        _checks.one_of("optimizer", self.optimizer, ("sgd", "adamw", "muon"))
         _checks.one_of("schedule", self.schedule, ("step", "cosine", "late"))
         _checks.one_of("noise", self.noise, NOISES)
         _checks.one_of("penalty", self.penalty, PENALTIES)
@@ -139,6 +148,8 @@ class Recipe:
             rate = optax.piecewise_constant_schedule(self.learning_rate, drops)
         if self.optimizer == "adamw":
             return optax.adamw(rate, b1=self.momentum, weight_decay=self.weight_decay)
+        if self.optimizer == "muon":
+            return optax.contrib.muon(rate, adam_b1=self.momentum, weight_decay=self.weight_decay)
         return optax.chain(
             optax.add_decayed_weights(self.weight_decay), optax.sgd(rate, self.momentum)
         )
@@ -172,7 +183,9 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     """
     recipe = _first_best(dataset, arch, sigma)
     if (dataset, arch) in _RECORDS:
-        return recipe.replace(weight_sigma="2%", **_RECORDS[dataset, arch])
+        changes = _RECORDS[dataset, arch]
+        options = recipe.objective_options | changes[_OPTIONS]
+        return recipe.replace(weight_sigma="2%", **changes | {_OPTIONS: options})
     if arch not in SMALL and dataset in ("cifar10", "cifar100", "svhn"):
         return recipe.replace(
             weight_sigma="2%",

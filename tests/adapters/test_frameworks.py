@@ -130,9 +130,7 @@ def test_attacks_and_the_sharpness_search(run, digits):
     assert 0.01 < sj.sharpness_sigma(*arguments, x, y, 0.1, draws=4, resolution=0.3) < 1
 
 
-@pytest.mark.slow
-def test_a_resume_equals_an_unbroken_run(run, digits, tmp_path, monkeypatch):
-    _, _, model, params, trained = run
+def interrupted_and_resumed(monkeypatch, *arguments, **options):
     save = resume.Run.save
 
     def stop(self, state, history):
@@ -142,11 +140,28 @@ def test_a_resume_equals_an_unbroken_run(run, digits, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(resume.Run, "save", stop)
-        sj.train(KEY, model, digits[0], RECIPE, params=params, out=tmp_path, checkpoint_seconds=0)
-    resumed = sj.train(KEY, model, digits[0], RECIPE, params=params, out=tmp_path).params
+        sj.train(*arguments, checkpoint_seconds=0, **options)
+    return sj.train(*arguments, **options).params
+
+
+@pytest.mark.slow
+def test_a_resume_equals_an_unbroken_run(run, digits, tmp_path, monkeypatch):
+    _, _, model, params, trained = run
+    arguments = KEY, model, digits[0], RECIPE
+    resumed = interrupted_and_resumed(monkeypatch, *arguments, params=params, out=tmp_path)
     # The fixture was compiled with other optimisations.
     close = lambda a, b: np.testing.assert_allclose(a, b, atol=2e-3)  # noqa: E731
     jax.tree.map(close, variables(model, resumed), variables(model, trained.params))
+
+
+@pytest.mark.slow
+def test_muon_learns_and_resumes(run, digits, tmp_path, monkeypatch):
+    _, _, model, params, _ = run
+    arguments = KEY, model, digits[0], RECIPE.replace(optimizer="muon", learning_rate=0.03)
+    whole = sj.train(*arguments, params=params)
+    assert whole.history[-1]["accuracy"] > 0.7
+    resumed = interrupted_and_resumed(monkeypatch, *arguments, params=params, out=tmp_path)
+    assert_trees_equal(variables(model, resumed), variables(model, whole.params))
 
 
 @pytest.mark.parametrize("kind", ["linen", "nnx", "equinox"])
