@@ -23,8 +23,17 @@ def main() -> None:
         dataset, epochs, training = "digits", 100, sj.data.load_dataset("digits", "train")
     harness.announce(f"certify_at ({dataset})")
     model, key = defaults.new_model("mlp", dataset, training, SIGMA), jax.random.key(0)
-    adamw = {"optimizer": "adamw", "weight_decay": 0.01, "schedule": "cosine"}
-    recipe = sj.training.Recipe(SIGMA, "5%", epochs, 128, 3e-3, objective="smoothadv", **adamw)
+    recipe = sj.training.Recipe(
+        sigma=SIGMA,
+        weight_sigma="5%",
+        epochs=epochs,
+        batch_size=128,
+        learning_rate=3e-3,
+        optimizer="adamw",
+        weight_decay=0.01,
+        schedule="cosine",
+        objective="smoothadv",
+    )
     params = sj.train(defaults.key_for("train", 0), model, training, recipe).params
     test = sj.data.load_dataset(dataset, "test")
     x, y, noise = test.inputs(slice(None)), test.labels, sj.relative_sigma(params, 0.05)
