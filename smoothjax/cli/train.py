@@ -46,7 +46,7 @@ def train(
         float | None,
         Option(help="Share of training over which weight noise and attacks rise; above 1, epochs."),
     ] = None,
-    augment: Annotated[str | None, Option(help="none, shift or crop_flip.")] = None,
+    augment: Annotated[str | None, Option(help="none, shift, crop_flip or warp.")] = None,
     objective: Annotated[
         str | None,
         Option(

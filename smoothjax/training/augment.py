@@ -3,13 +3,18 @@
 import jax
 import jax.numpy as jnp
 
+WARP_POINTS = 4  # Along each side
+WARP_SIZE = 1 / 40  # The standard deviation of a point's move, in sides
+
 
 def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
-    """Shift each NHWC image with zero fill, and for "crop_flip" mirror half of them."""
+    """Warp or shift each NHWC image with zero fill, and for "crop_flip" mirror half of them."""
     if kind == "none":
         return x
     if x.ndim != 4:
         raise ValueError(f'augment="{kind}" needs NHWC images, got shape {x.shape}. Use "none".')
+    if kind == "warp":
+        return jax.vmap(_warp)(keys, x)
     pad = 4 if kind == "crop_flip" else max(1, x.shape[1] // 14)
 
     def one(key: jax.Array, image: jax.Array) -> jax.Array:
@@ -18,3 +23,13 @@ def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
         return jnp.where(flip, image[:, ::-1], image) if kind == "crop_flip" else image
 
     return jax.vmap(one)(keys, jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0))))
+
+
+def _warp(key: jax.Array, image: jax.Array) -> jax.Array:
+    """Move a coarse grid of points at random, and the pixels between them smoothly."""
+    sides = image.shape[:2]
+    moves = jax.random.normal(key, (2, WARP_POINTS, WARP_POINTS), jnp.float32)
+    field = WARP_SIZE * jax.image.resize(moves, (2, *sides), "cubic")
+    places = [at + side * by for at, side, by in zip(jnp.indices(sides), sides, field, strict=True)]
+    resample = jax.vmap(lambda plane: jax.scipy.ndimage.map_coordinates(plane, places, 1), 2, 2)
+    return resample(image).astype(image.dtype)

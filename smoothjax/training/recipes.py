@@ -63,7 +63,8 @@ class Recipe:
         penalty_every: Apply the penalty on every this many steps, with its weight multiplied to
             match; or with "epoch", once an epoch and unmultiplied, as the paper does. By default
             1, and 8 for convolutional networks.
-        augment: "none", "shift" (up to a 14th of the side) or "crop_flip" (pad 4, crop, mirror).
+        augment: "none", "shift" (up to a 14th of the side), "crop_flip" (pad 4, crop, mirror) or
+            "warp" (a smooth random distortion of about a 40th of the side).
         s2o: "none", or the "exact" or "fast" form of the S²O penalty.
         s2o_weight: Its weight; None for that form's default.
         piece_size: One device takes a batch in pieces of at most this many examples, and batch
@@ -106,7 +107,7 @@ class Recipe:
         _checks.one_of("schedule", self.schedule, ("step", "cosine", "late"))
         _checks.one_of("noise", self.noise, NOISES)
         _checks.one_of("penalty", self.penalty, PENALTIES)
-        _checks.one_of("augment", self.augment, ("none", "shift", "crop_flip"))
+        _checks.one_of("augment", self.augment, ("none", "shift", "crop_flip", "warp"))
         if self.penalty_every not in (None, "epoch"):
             _checks.whole("penalty_every", self.penalty_every)
         if self.piece_size is not None:

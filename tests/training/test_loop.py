@@ -166,3 +166,16 @@ def test_crop_and_flip_reaches_every_offset_and_both_sides():
     _, rows, columns, _ = np.nonzero(moved)
     assert set(rows) == set(range(6, 15))
     assert set(columns) == set(range(1, 10)) | set(range(22, 31))
+
+
+def test_a_warp_moves_all_channels_alike_smoothly_and_by_a_fortieth_of_each_side():
+    # Linear interpolation is exact on a ramp, so each pixel tells where it was read from.
+    rows, columns = np.indices((40, 80), np.float32)
+    image = np.stack([rows, columns, rows + columns], -1)[None]
+    warped = np.asarray(augment("warp", jax.random.split(KEY, 400), image.repeat(400, 0)))
+    moves = (warped - image)[:, 10:30, 20:60]
+    np.testing.assert_allclose(moves[..., 2], moves[..., :2].sum(-1), atol=1e-4)
+    np.testing.assert_allclose(moves[..., :2].mean((0, 1, 2)), 0, atol=0.2)
+    # Rows 14 and 15 of 40, and columns 29 and 30 of 80, lie around a point of the grid.
+    np.testing.assert_allclose(moves[:, 4:6, 9:11, :2].std((0, 1, 2)), [1, 2], rtol=0.12)
+    assert np.diff(moves[..., 0], axis=1).std() < 0.2
