@@ -16,8 +16,8 @@ def train(
         str,
         Argument(
             metavar="ARCH",
-            help="mlp, lenet, convnet, cifar_resnet<depth>, resnet50, preact_resnet18, or "
-            "module:factory.",
+            help="mlp, lenet, convnet, convnet3, cifar_resnet<depth>, resnet50, preact_resnet18, "
+            "or module:factory.",
         ),
     ],
     outdir: Annotated[Path, Argument(metavar="OUTDIR", help="The folder for the model.")],

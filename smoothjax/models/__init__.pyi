@@ -1,4 +1,5 @@
 from .convnet import ConvNet as ConvNet
+from .convnet import ConvNet3 as ConvNet3
 from .imported import import_weights as import_weights
 from .lenet import LeNet as LeNet
 from .mlp import MLP as MLP
@@ -11,6 +12,7 @@ __all__ = [
     "MLP",
     "CifarResNet",
     "ConvNet",
+    "ConvNet3",
     "LeNet",
     "PreActResNet18",
     "ResNet50",

@@ -7,13 +7,17 @@ from typing import Any
 import jax.numpy as jnp
 
 from smoothjax.models.base import Network, Statistic
-from smoothjax.models.convnet import ConvNet
+from smoothjax.models.convnet import ConvNet, ConvNet3
 from smoothjax.models.lenet import LeNet
 from smoothjax.models.mlp import MLP
 from smoothjax.models.resnet import CifarResNet, PreActResNet18, ResNet50
 
 # The small architectures are sized for MNIST, and have no batch norm.
-SMALL_CONVNETS: dict[str, type[Network]] = {"lenet": LeNet, "convnet": ConvNet}
+SMALL_CONVNETS: dict[str, type[Network]] = {
+    "lenet": LeNet,
+    "convnet": ConvNet,
+    "convnet3": ConvNet3,
+}
 SMALL: dict[str, type[Network]] = {"mlp": MLP, **SMALL_CONVNETS}
 _NAMED = SMALL | {"resnet50": ResNet50, "preact_resnet18": PreActResNet18}
 _CLASSES: dict[str, type[Network]] = {cls.__name__: cls for cls in (*_NAMED.values(), CifarResNet)}
@@ -31,7 +35,11 @@ NORMALIZATIONS: dict[str, tuple[Statistic, Statistic]] = {
 
 
 def build(arch: str, num_classes: int, **fields: Any) -> Network:
-    """Build `mlp`, `lenet`, `convnet`, `cifar_resnet<depth>`, `resnet50` or `preact_resnet18`."""
+    """Build an architecture by its name.
+
+    The names are `mlp`, `lenet`, `convnet`, `convnet3`, `cifar_resnet<depth>`, `resnet50` and
+    `preact_resnet18`.
+    """
     if match := re.fullmatch(r"cifar_resnet(\d{1,18})", arch):
         cls: type[Network] = CifarResNet
         fields["depth"] = int(match[1])

@@ -28,6 +28,16 @@ _RECORDS: dict[tuple[str, str], dict[str, Any]] = {
         _OPTIONS: {"clip": False},
     },
     ("mnist", "lenet"): {"epochs": 90, "weight_decay": 0.1, _OPTIONS: {"eta": 1.5}},
+    ("mnist", "convnet3"): {
+        "epochs": 120,
+        "batch_size": 512,
+        "optimizer": "muon",
+        "learning_rate": 0.02,
+        "weight_decay": 0.05,
+        "augment": "warp",
+        "objective": "smoothadv",
+        _OPTIONS: {"steps": 1, "clip": False},
+    },
     ("fashion_mnist", "lenet"): {"weight_decay": 0.1, _OPTIONS: {"eta": 1.5}},
     ("fashion_mnist", "convnet"): {
         "epochs": 120,
@@ -178,9 +188,9 @@ def paper_recipe(dataset: str, sigma: float | None = None) -> Recipe:
 def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     """Our best recipe for certified radius.
 
-    It was chosen at sigma 0.5, for `mlp` on MNIST, `lenet` on both MNISTs and `convnet` on
-    Fashion-MNIST. Elsewhere it is a starting point, with the Consistency objective. The weight
-    noise is 2% for those four and for ResNets on CIFAR and SVHN, and 5% otherwise.
+    It was chosen at sigma 0.5, for `mlp` and `convnet3` on MNIST, `lenet` on both MNISTs and
+    `convnet` on Fashion-MNIST. Elsewhere it is a starting point, with the Consistency objective.
+    The weight noise is 2% for those five and for ResNets on CIFAR and SVHN, and 5% otherwise.
     """
     recipe = _first_best(dataset, arch, sigma)
     if (dataset, arch) in _RECORDS:

@@ -62,7 +62,7 @@ def test_locuslab_checkpoints_give_pytorchs_logits(
 
 
 @pytest.mark.parametrize("rows", [2, 9])  # Either side of the switch to matrix products.
-@pytest.mark.parametrize("arch", ["lenet", "convnet"])
+@pytest.mark.parametrize("arch", ["lenet", "convnet", "convnet3"])
 def test_small_networks_give_pytorchs_logits(torch, tmp_path, arch, rows):
     nn = torch.nn
     torch.manual_seed(0)
@@ -82,6 +82,12 @@ def test_small_networks_give_pytorchs_logits(torch, tmp_path, arch, rows):
         layers |= {"conv1": nn.Conv2d(1, 32, 7, 3), "conv2": nn.Conv2d(32, 64, 4, 2)}
         layers |= {"fc1": nn.Linear(576, 256), "fc2": nn.Linear(256, 10)}
         del layers["b"], layers["d"]
+    if arch == "convnet3":
+        layers |= {"conv1": nn.Conv2d(1, 32, 6, 2), "conv2": nn.Conv2d(32, 64, 4, 2)}
+        layers |= {"fc1": nn.Linear(864, 256), "fc2": nn.Linear(256, 10)}
+        layers |= {"conv3": nn.Conv2d(64, 96, 3), "g": nn.ReLU()}
+        order = ("conv1", "a", "conv2", "c", "conv3", "g", "e", "fc1", "f", "fc2")
+        layers = OrderedDict((name, layers[name]) for name in order)
     module = nn.Sequential(nn.Identity(), nn.Sequential(layers))
     torch.save({"arch": arch, "state_dict": module.state_dict()}, tmp_path / "c.pth.tar")
     model, params = import_weights(tmp_path / "c.pth.tar", None, "mnist")
