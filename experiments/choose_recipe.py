@@ -5,6 +5,7 @@ observed vote rate would give the radius, and the mean of those radii up to the 
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -17,6 +18,14 @@ from smoothjax.training import Recipe, defaults
 
 CAP = 3.81  # The largest radius at n = 100,000, in sigmas
 UNCLAMPED = adamw("smoothadv", 40, clip=False)
+
+
+def muon(objective: str, epochs: int, augment: str = "warp", **options: Any) -> Recipe:
+    return adamw(objective, epochs, **options).replace(
+        optimizer="muon", learning_rate=0.02, batch_size=512, weight_decay=0.05, augment=augment
+    )
+
+
 # Within a case, the epochs make the candidates about equally costly, except the long ones.
 CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
     ("mnist", "mlp"): {
@@ -42,6 +51,12 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "consistency": adamw("consistency", 12),
         "consistency-eta1.5-decay0.1": adamw("consistency", 12, eta=1.5).replace(weight_decay=0.1),
     },
+    ("mnist", "convnet"): {
+        "consistency": muon("consistency", 36, "none", eta=1.5),
+        "consistency-warp": muon("consistency", 36, eta=1.5),
+        "smoothadv-warp": muon("smoothadv", 18, steps=1, clip=False),
+    },
+    ("mnist", "convnet3"): {"smoothadv-warp": muon("smoothadv", 18, steps=1, clip=False)},
     ("fashion_mnist", "lenet"): {
         "consistency-lam15": adamw("consistency", 12, lam=15.0),
         "consistency-lam15-eta1.5-decay0.1": adamw("consistency", 12, lam=15.0, eta=1.5).replace(
