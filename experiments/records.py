@@ -115,10 +115,13 @@ def draw(run: runner.Experiment, cases: list[Case]) -> None:
     datasets, numbers = list(dict.fromkeys(case.dataset for case in cases)), {}
     figure, axes = plots.panels(len(datasets), width=4.4, squeeze=False)
     figure.set_figheight(4.6)
+    # A published method looks the same in every panel, and ours take the first styles.
+    methods = list(dict.fromkeys(name for each in published.RESULTS.values() for name in each))
+    most = max(sum(case.dataset == dataset for case in cases) for dataset in datasets)
+    looks = plots.styles(most + len(methods))
     for dataset, panel in zip(datasets, axes[0], strict=True):
         own, title = [case for case in cases if case.dataset == dataset], runner.title_of(dataset)
-        others = published.RESULTS.get(dataset, {})
-        looks, capped = plots.styles(len(own) + len(others)), False
+        capped = False
         for case, look in zip(own, looks, strict=False):
             log, attack = certified(run, case), attacked(run, case)
             summary = metrics.summarize(log, published.RADII)
@@ -132,9 +135,10 @@ def draw(run: runner.Experiment, cases: list[Case]) -> None:
             capped |= plots.draw_curve(
                 panel, [Row("", [log], False)], np.linspace(0, 2, 400), style
             )
-        for (name, result), look in zip(others.items(), looks[len(own) :], strict=True):
+        for name, result in published.RESULTS.get(dataset, {}).items():
             table.append([title, f"published: {name}", "", *result, "", "", ""])
-            look |= {"linewidth": 0.8, "markerfacecolor": "none", "gid": f"published: {name}"}
+            look = looks[most + methods.index(name)] | {"gid": f"published: {name}"}
+            look |= {"linewidth": 0.8, "markerfacecolor": "none"}
             panel.plot(published.RADII, np.divide(result[:3], 100), **look)
         if capped:
             plots.explain_caps(panel)
