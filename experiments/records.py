@@ -36,7 +36,8 @@ class Case(NamedTuple):
 
 CASES = (
     Case("mnist-mlp", "mnist", "mlp", 10_000, 250),
-    Case("mnist", "mnist", "lenet", 10_000, 100),
+    Case("mnist", "mnist", "convnet3", 10_000, 100),
+    Case("mnist-lenet", "mnist", "lenet", 10_000, 100),
     Case("fashion_mnist", "fashion_mnist", "convnet", 10_000, 100),
     Case("fashion_mnist-lenet", "fashion_mnist", "lenet", 10_000, 100),  # It does not ship.
     Case("cifar10", "cifar10", "cifar_resnet20", 1000, 50),
