@@ -43,7 +43,7 @@ GRID = (
         for j in sorted({math.ceil(k * 2 ** (-step / 8)) for step in range(8, 105)})
     ),
 )
-_GROUP = 256  # inputs that share their draws
+GROUP = 256  # How many examples share their draws, by default.
 _UP = 1 + 1e-10
 
 
@@ -102,6 +102,7 @@ def pac_bayes_bound(
     delta_votes: float = 0.01,
     tried: int = 1,
     progress: bool = False,
+    group: int = GROUP,
 ) -> list[Bound]:
     """Bound G's robust error at all radii, except with probability `delta + delta_votes`.
 
@@ -115,6 +116,8 @@ def pac_bayes_bound(
         delta_votes: The failure probability over the votes.
         tried: How many priors or noise levels were compared on this data. Both deltas are
             divided by it.
+        group: The most examples that share their draws. Halving it tightens the bound as
+            doubling `n` does, and costs less where a vote is dear beside a draw of the weights.
     """
     split, radii, key = as_split(data), _checks.radii(radii), inputs.as_key(key)
     sigma, tried = _checks.positive("sigma", sigma), _checks.whole("tried", tried)
@@ -126,7 +129,7 @@ def pac_bayes_bound(
     labels = inputs.as_labels(split.labels, m, voter.model.forward.num_classes)
     kl = gaussian_kl(model, params, prior, weight_sigma)
 
-    group, wrong = even_block(m, _GROUP), np.zeros(m, np.int64)
+    group, wrong = even_block(m, _checks.whole("group", group)), np.zeros(m, np.int64)
     layout = voter.layout(group, n)
     with progress_bar("PAC-Bayes bound", m * n, progress) as advance:
         for index, first in enumerate(range(0, m, group)):

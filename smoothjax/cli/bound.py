@@ -37,18 +37,21 @@ def bound(
     image_size: options.ImageSize = None,
     value_range: options.ValueRange = None,
     label: options.Label = None,
+    group: Annotated[
+        int, Option(min=1, help="Examples that share draws in pac-bayes. Fewer tighten it.")
+    ] = 256,
 ) -> None:
     """Bound the robust error on new inputs, and print each bound with its terms.
 
     pac-bayes needs no test set, and a model from `train --prior`. A learnt prior's own held-out
     bound on the same examples comes with it, and shares --delta. held-out uses the test split.
     paper evaluates Theorem 3.2, which is usually vacuous. The example's recipe was chosen from
-    32 with the help of MNIST's training images, which --tried pays for.
+    under 64 with the help of MNIST's training images, which --tried pays for.
 
     \b
     Example:
       smoothjax train mnist mlp model --sigma 0.5 --recipe best --prior learnt
-      smoothjax bound model --radii 0.25,0.5 --tried 32
+      smoothjax bound model --radii 0.25,0.5 --tried 64
     """
     options.start_jax()
     from smoothjax import _checks, bounds
@@ -77,6 +80,8 @@ def bound(
         _checks.probability("--delta", delta),
         options.Reading(str(dataset), image_size, value_range, label),
     )
+    if "pac-bayes" not in methods:
+        options.ignored("only --method pac-bayes has groups", group=group != 256)
     if "paper" not in methods:
         options.ignored("only --method paper has a margin", gamma=gamma != 1)
     elif len(set(methods)) == 1:
@@ -88,12 +93,13 @@ def bound(
     found, of_prior = [], list[Any]()
     if "pac-bayes" in methods:
         posterior = load_posterior(model, opened.data(reading, "train"), *opened.own)
+        chosen = common | {"tried": tried, "group": group}
         if opened.info["pac_bayes"]["prior"] == "learnt":
-            own, of_prior = posterior.both_bounds(key, wanted, delta=delta, tried=tried, **common)
+            own, of_prior = posterior.both_bounds(key, wanted, delta=delta, **chosen)
             found += own
         else:
             found += posterior.bound(
-                key, wanted, delta=0.8 * delta, delta_votes=0.2 * delta, tried=tried, **common
+                key, wanted, delta=0.8 * delta, delta_votes=0.2 * delta, **chosen
             )
     if "held-out" in methods:
         sigma = opened.info.get("sigma") if sigma is None else sigma

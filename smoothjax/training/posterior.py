@@ -85,6 +85,7 @@ class Posterior:
         delta: float = 0.05,
         tried: int = 1,
         progress: bool = False,
+        group: int = pac_bayes.GROUP,
     ) -> tuple[list[Bound], list[Bound]]:
         """`bound`, and the plain held-out bound of the prior on the same examples.
 
@@ -99,6 +100,7 @@ class Posterior:
             delta_votes=0.2 * half,
             tried=tried,
             progress=progress,
+            group=group,
         )
         g, each = Smoothed(self.model, self.prior, self.sigma, self.weight_sigma), half / tried
         reached = held_out.certified_radii(key, g, self.unseen, n, 0.2 * each, progress)

@@ -65,6 +65,26 @@ def test_both_bounds_end_to_end():
     assert (pac.vacuous, far.vacuous, pac.failure_probability) == (False, True, 0.05)
 
 
+def test_smaller_groups_draw_apart_and_tighten_the_bound(monkeypatch):
+    seen, real = {}, pac_bayes.from_votes
+
+    def spy(wrong, n, group, *rest):
+        seen[group] = wrong.reshape(-1, group)
+        return real(wrong, n, group, *rest)
+
+    monkeypatch.setattr(pac_bayes, "from_votes", spy)
+    data, w = (np.full((1024, 1), 0.6), np.ones(1024, int)), np.array([[0.0, 1.0]])
+    problem, noise = (KEY, linear, w, w, data, [0]), {"sigma": SIGMA, "weight_sigma": 0, "n": 64}
+    (wide,), (narrow,) = (bounds.pac_bayes_bound(*problem, **noise, group=g) for g in (256, 4))
+    assert set(seen) == {256, 4}
+    assert narrow.value < wide.value / 2
+    # The examples are alike, so the groups' counts have a binomial spread only if they draw apart.
+    law = stats.binom(64, special.ndtr(-0.6 / SIGMA))
+    assert seen[4][:, 0].std() == pytest.approx(law.std(), rel=0.2)
+    with pytest.raises(ValueError, match="group"):
+        bounds.pac_bayes_bound(*problem, **noise, group=0)
+
+
 def test_kl_costs_k_times_and_is_infinite_where_a_noiseless_leaf_moves():
     wrong = np.random.default_rng(0).binomial(1000, 0.02, 5000)
     terms = pac_bayes.from_votes(wrong, 1000, 250, 5.0, [0.5], SIGMA, 0.04, 0.01)[0].terms

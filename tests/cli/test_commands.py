@@ -193,6 +193,8 @@ def test_bound_prints_every_method_with_its_terms():
         "paper-corrected": True,
     }
     assert by_method["pac-bayes"]["terms"]["kl"] > 0
+    finer = run("bound model --radii 0.1 --N 1000 --json --method pac-bayes --group 16").stdout
+    assert json.loads(finer)[0]["value"] < by_method["pac-bayes"]["value"]
     text = run("bound model --method paper").stdout
     assert all(word in text for word in ("vacuous", "psi=", "two classes"))
     assert "prior's relative level" in run("certify digits model 0.25 log --N 100 --skip 20").stdout

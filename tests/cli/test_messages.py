@@ -95,7 +95,7 @@ def test_advice_names_only_flags_that_its_command_has(tmp_path):
 
 
 def test_the_bound_example_pays_for_its_recipe():
-    assert "--tried 32" in ok("bound", "--help").stdout
+    assert "--tried 64" in ok("bound", "--help").stdout
 
 
 def without_each_key(content):

@@ -31,6 +31,7 @@ def test_the_bound_is_useful_and_above_the_test_rate(saved, digits):
     assert load_posterior(folder, digits[0]).bound(KEY, [0.1], n=2000) == [bound]
     (shared,), (plain,) = load_posterior(folder, digits[0]).both_bounds(KEY, [0.1], n=2000)
     assert bound.value < shared.value  # It has given half of its failure probability away.
+    assert posterior.both_bounds(KEY, [0.1], n=2000, group=16)[0][0].value < shared.value
     assert plain.terms["examples"] == bound.terms["examples"]
     assert plain.terms["observed"] < plain.value < 0.5
     with pytest.raises(ValueError, match="other data"):
