@@ -93,7 +93,7 @@ def bound(
     found, of_prior = [], list[Any]()
     if "pac-bayes" in methods:
         posterior = load_posterior(model, opened.data(reading, "train"), *opened.own)
-        chosen = common | {"tried": tried, "group": group}
+        chosen: dict[str, Any] = common | {"tried": tried, "group": group}
         if opened.info["pac_bayes"]["prior"] == "learnt":
             own, of_prior = posterior.both_bounds(key, wanted, delta=delta, **chosen)
             found += own
