@@ -16,8 +16,10 @@ from smoothjax.results import metrics, plots
 from smoothjax.training import Posterior, defaults, train_posterior
 
 RADII = [0.0, 0.25, 0.5, 0.75]
-# Fewer recipes than this have been scored on images that the bound also uses.
-TRIED = 64
+# Fewer than 64 recipes and two sizes of group have been scored on images that the bound also uses.
+TRIED = 128
+# A LeNet's vote is dear beside a draw of its weights, so small groups tighten the bound cheaply.
+GROUP = 32
 # The prior's epochs, training images, votes, test images.
 SIZES = {
     "smoke": (1, 512, 256, 32),
@@ -47,8 +49,9 @@ def evaluate(run: runner.Experiment) -> dict[str, Any]:
 
     def compute() -> dict[str, Any]:
         chosen, test = posterior(run), sj.data.load_dataset(dataset, "test")
+        key = defaults.key_for("bound", 0)
         own, plain = chosen.both_bounds(
-            defaults.key_for("bound", 0), RADII, n=n, tried=TRIED, progress=run.progress
+            key, RADII, n=n, tried=TRIED, group=GROUP, progress=run.progress
         )
         log = sj.certify_dataset(
             defaults.key_for("certify", 0),
