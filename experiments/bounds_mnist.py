@@ -144,10 +144,10 @@ def draw(sweep: Sweep) -> None:
         table.append([b["method"], f"{b['radius']:.2g}", f"{b['value']:.2g}", mark, "", kl, "", ""])
     first = paper["paper"][0]
     label = f"Theorem 3.3: {first['value']:.1e} (off the scale) at radius {first['radius']:.0e}"
-    left.plot([first["radius"]], [min(first["value"], 1.02)], "k^", clip_on=False, gid=label)
-    left.axhspan(1, 1.05, color="0.85")
-    left.text(0.99, 1.012, "vacuous", ha="right", fontsize=8)
-    left.set(xlabel="L2 radius", ylabel="robust error", xlim=(0, 1), ylim=(0, 1.05))
+    left.plot([first["radius"]], [min(first["value"], 1.05)], "k^", clip_on=False, gid=label)
+    left.axhspan(1, 1.1, color="0.85")
+    left.text(0.99, 1.045, "vacuous", ha="right", fontsize=8)
+    left.set(xlabel="L2 radius", ylabel="robust error", xlim=(0, 1), ylim=(0, 1.1))
     name = runner.title_of(sweep.dataset)
     left.set_title(f"{name}, σ = {SIGMA}")
     left.grid(alpha=0.3)
