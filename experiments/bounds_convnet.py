@@ -78,11 +78,13 @@ def draw(run: runner.Experiment) -> None:
     curves = {
         name: [b["value"] for b in found[name]] for name in ("PAC-Bayes", "the prior, held out")
     }
+    # A bound is rounded up, so that the printed figure holds too.
+    curves = {name: np.ceil(np.multiply(values, 1e4)) / 1e4 for name, values in curves.items()}
     curves["test images that are not certified"] = found["observed"]
     table: list[list[object]] = [["", *(f"r={radius:g}" for radius in RADII)]]
     for (name, values), look in zip(curves.items(), plots.styles(3), strict=True):
         axes.plot(RADII, values, gid=name, **look)
-        table.append([name, *(f"{np.ceil(value * 1e4) / 1e4:.4f}" for value in values)])
+        table.append([name, *(f"{value:.4f}" for value in values)])
     terms = [bound["terms"] for bound in found["PAC-Bayes"]]
     table.append(["k and j", *(f"{each['k']}, {each['j']}" for each in terms)])
     title = f"{runner.title_of(run.options.data or 'mnist')}, σ = {SIGMA}"
