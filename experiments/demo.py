@@ -43,12 +43,13 @@ def demo(run: runner.Experiment) -> None:
         [r, f"{s:.1%}"]
         for r, s in zip(summary["radii"], summary["certified_accuracy"], strict=True)
     ]
+    name = runner.title_of(dataset)
     caption = (
-        f"{folder.parent.name}, {len(log):,} test images, sigma {SIGMA}, "
+        f"{name}, {len(log):,} test images, sigma {SIGMA}, "
         f"{info['weight_sigma']} weight noise, n = {n:,}, "
         f"average certified radius {summary['acr']:.3f}"
     )
-    run.publish(plots.plot_curves([log]), caption, summary, table)
+    run.publish(plots.plot_curves({"MLP": [log]}, title=name), caption, summary, table)
 
 
 if __name__ == "__main__":
