@@ -64,8 +64,8 @@ def draw(run: runner.Experiment) -> None:
         plots.explain_caps(panel)
         plots.style_accuracy(panel, f"{name}, σ = {SIGMA}", f"{norm} radius")
     gap = compare(certified(run, "gaussian"), certified(run, "discrete"), RADII)
-    gaps = (f"{100 * share:+.2f}" for share in gap["certified_accuracy"])
-    table.append(["discrete minus gaussian", "L2", *gaps, f"{gap['acr']:+.4f}"])
+    gaps = (f"{100 * share:.2f}" for share in gap["certified_accuracy"])
+    table.append(["discrete minus gaussian", "L2", *gaps, f"{gap['acr']:.4f}"])
     caption = (
         f"MLP under weight noise, {len(log):,} test images, n = {SIZES[run.scale][2]:,}, "
         "bands: 95% intervals"
