@@ -56,7 +56,10 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "consistency-warp": muon("consistency", 36, eta=1.5),
         "smoothadv-warp": muon("smoothadv", 18, steps=1, clip=False),
     },
-    ("mnist", "convnet3"): {"smoothadv-warp": muon("smoothadv", 18, steps=1, clip=False)},
+    ("mnist", "convnet3"): {
+        f"smoothadv-warp-eps{size:g}": muon("smoothadv", 18, steps=1, clip=False, epsilon=size)
+        for size in (0.35, 0.6, 1.0)
+    },
     ("fashion_mnist", "lenet"): {
         "consistency-lam15": adamw("consistency", 12, lam=15.0),
         "consistency-lam15-eta1.5-decay0.1": adamw("consistency", 12, lam=15.0, eta=1.5).replace(
