@@ -133,8 +133,8 @@ class Figure3:
             for curves in panels.values()
         ]
         titles = (
-            "The paper's protocol: one σ for inputs and weights, Eq. 63"
-            + "\nUpper envelope over σ, up to the one in the legend" * (len(self.shares) > 1),
+            "The paper's protocol: one σ for all noise, Eq. 63"
+            + "\nUpper envelope over σ, up to the legend's" * (len(self.shares) > 1),
             f"Our protocol: input σ = {self.sigma:g}, the tight radius",
         )
         table: list[list[object]] = [list(_COLUMNS)]
@@ -158,7 +158,8 @@ class Figure3:
             if capped:
                 plots.explain_caps(panel)
             span = f"L2 radius (this panel: 0 to {grid[-1]:.2g})"
-            plots.style_accuracy(panel, title, span)
+            plots.style_accuracy(panel, "", span)
+            panel.set_title(title, fontsize=10)  # `style_accuracy` would join its two lines.
             panel.set_xlim(0, grid[-1])
         bands = f"standard deviation over {self.seeds} seeds" if self.seeds > 1 else "95% intervals"
         figure.suptitle(f"{title_of(sweep.dataset)}. The two panels have different radius axes.")
