@@ -75,11 +75,11 @@ def evaluate(run: runner.Experiment) -> dict[str, Any]:
 
 def draw(run: runner.Experiment) -> None:
     found, (figure, axes) = evaluate(run), plots.panels(width=6)
-    curves = {
-        name: [b["value"] for b in found[name]] for name in ("PAC-Bayes", "the prior, held out")
-    }
     # A bound is rounded up, so that the printed figure holds too.
-    curves = {name: np.ceil(np.multiply(values, 1e4)) / 1e4 for name, values in curves.items()}
+    curves = {
+        name: np.ceil([1e4 * bound["value"] for bound in found[name]]) / 1e4
+        for name in ("PAC-Bayes", "the prior, held out")
+    }
     curves["test images that are not certified"] = found["observed"]
     table: list[list[object]] = [["", *(f"r={radius:g}" for radius in RADII)]]
     for (name, values), look in zip(curves.items(), plots.styles(3), strict=True):
