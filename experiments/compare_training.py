@@ -84,7 +84,7 @@ def interval(values: np.ndarray) -> Any:
 def draw(run: runner.Experiment, penalties: list[str], seeds: range) -> None:
     figure, axes = plots.panels(width=7)
     radii = (f"r={radius:g}" for radius in published.RADII)
-    table: list[list[object]] = [["objective", "regularizer", *radii, "ACR", "ACR gain"]]
+    table: list[list[object]] = [["objective", "regularizer", *radii, "ACR", "ACR gain", "±"]]
     numbers = {}
     for (row, objective), (column, penalty) in itertools.product(
         enumerate(OBJECTIVES), enumerate(penalties)
@@ -97,25 +97,24 @@ def draw(run: runner.Experiment, penalties: list[str], seeds: range) -> None:
         mean, half = values.mean(0), interval(values)
         gain = values[:, -1] - base[:, -1]  # Equal seeds share their start and their batches.
         cells = [f"{m:.1f} ± {h:.1f}" for m, h in zip(mean[:-1], half[:-1], strict=True)]
-        cells += [
-            f"{mean[-1]:.3f} ± {half[-1]:.3f}",
-            f"{gain.mean():.3f} ± {interval(gain):.3f}" * bool(column),
-        ]
+        cells.append(f"{mean[-1]:.3f} ± {half[-1]:.3f}")
+        cells += [f"{value:.3f}" if column else "" for value in (gain.mean(), interval(gain))]
         table.append([objective, penalty, *cells])
         label = None if row else penalty
         axes.errorbar(
             row + 0.15 * column - 0.22,
             mean[-1],
             half[-1],
-            fmt=f"C{column}o",
+            fmt=f"C{column}{'osD^'[column]}",
             capsize=3,
             label=label,
         )
     for method, result in published.RESULTS.get(run.options.data or "mnist", {}).items():
-        table.append([f"{method} (published)", "none", *result, ""])
+        table.append([f"{method} (published)", "none", *result, "", ""])
     axes.set_xticks(range(len(OBJECTIVES)), OBJECTIVES)
-    axes.set(ylabel="average certified radius")
-    axes.legend(title="regularizer", fontsize=8)
+    title = f"{runner.title_of(run.options.data or 'mnist')}, σ = {SIGMA}"
+    axes.set(title=title, xlabel="objective", ylabel="average certified radius")
+    axes.legend(title="regularizer", fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     axes.grid(alpha=0.3, axis="y")
     epochs, examples, n, _ = SIZES[run.scale]
     caption = (

@@ -118,8 +118,6 @@ def test_fig3_takes_shipped_models_and_says_so(script, out, tmp_path, monkeypatc
     )
     monkeypatch.setattr("common.sweeps.train", None)
     text = script("fig3_cifar", "--scale", "resnet20").out
-    assert all(
-        words in text
-        for words in ("--train trains them anew", "Estimated time", "+0.0000 (+0.0000 to +0.0000)")
-    )
+    assert all(words in text for words in ("--train trains them anew", "Estimated time"))
+    assert (out / "fig3_cifar_resnet20.csv").read_text().endswith(",0.0000,0.0000,0.0000\n")
     assert (out / "fig3_cifar_resnet20.png").exists()

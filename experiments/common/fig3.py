@@ -30,7 +30,9 @@ _COLUMNS = (
     "r",
     "certified % at r (band)",
     "ACR at that sigma",
-    "ACR gain (95% interval)",
+    "ACR gain",
+    "95% interval from",
+    "to",
 )
 _SEPARATE_SHARE = 0.5  # of the tolerated sigma, as the weight noise of our protocol
 # Rounding swallows less noise on pixels, yet a ResNet-50 may tolerate less.
@@ -188,8 +190,8 @@ def _cells(rows: list[Row], baseline: Row, radius: float) -> list[object]:
         found = compare(baseline.logs[0], last.logs[0], [0])
         gain, ends = found["acr"], found["acr_interval"]
     levels = (f"{_level(last, name):.3g}" for name in ("sigma", "weight_sigma"))
-    change = "" if last is baseline else "{:+.4f} ({:+.4f} to {:+.4f})".format(gain, *ends)
-    return [last.label, *levels, shares[0], radius, shares[1], f"{np.mean(own):.4f}", change]  # type: ignore[arg-type]
+    change = ["" if last is baseline else f"{value:.4f}" for value in (gain, *ends)]
+    return [last.label, *levels, shares[0], radius, shares[1], f"{np.mean(own):.4f}", *change]  # type: ignore[arg-type]
 
 
 def _tag(protocol: float | str) -> str:
