@@ -36,7 +36,7 @@ _RECORDS: dict[tuple[str, str], dict[str, Any]] = {
         "weight_decay": 0.05,
         "augment": "warp",
         "objective": "smoothadv",
-        _OPTIONS: {"steps": 1, "clip": False},
+        _OPTIONS: {"steps": 1, "clip": False, "epsilon": 0.6},
     },
     ("fashion_mnist", "lenet"): {"weight_decay": 0.1, _OPTIONS: {"eta": 1.5}},
     ("fashion_mnist", "convnet"): {
