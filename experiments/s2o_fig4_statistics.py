@@ -23,6 +23,7 @@ METHODS = {
     "fast": "adv. + S²O fast",
 }
 STATISTICS = {"input_norm": "‖R′‖₂", "output_norm": "‖R″‖₂", "log_det": "−ln det R"}
+ESTIMATES = [f"{e}, {kind}" for kind in ("clean", "adversarial") for e in ("Laplace", "sampling")]
 # Seeds, test images, and the weight samples with their steps (None for an epoch).
 SIZES = {
     "smoke": (1, 200, 4, 2),
@@ -86,17 +87,16 @@ def measure(run: runner.Experiment, method: str, seed: int) -> dict[str, Any]:
                 "Laplace": bounds.laplace_correlation(key, model, params, batch, [layer])[layer]
             }
             if run.scale != "smoke" or kind == "clean":
-                drawn = training.sample_weights(
-                    key,
-                    model,
-                    params,
-                    split,
-                    recipes["clean"] if kind == "clean" else chosen,
-                    noise=0.003,
-                    samples=samples,
-                    steps=steps,
-                )
-                estimates["sampling"] = bounds.sampled_correlation(drawn["params"][layer]["kernel"])
+                under = recipes["clean"] if kind == "clean" else chosen
+                try:
+                    drawn = training.sample_weights(
+                        key, model, params, split, under, noise=0.003, samples=samples, steps=steps
+                    )
+                except ValueError as error:  # Adversarial training need not settle the clean loss.
+                    result.setdefault("unsampled", []).append(f"{kind}: {error}")
+                else:
+                    kernels = drawn["params"][layer]["kernel"]
+                    estimates["sampling"] = bounds.sampled_correlation(kernels)
             for estimator, found in estimates.items():
                 result[f"{estimator}, {kind}"] = {name: getattr(found, name) for name in STATISTICS}
             matrix = estimates["Laplace"].input_correlation
@@ -133,20 +133,18 @@ def draw(run: runner.Experiment, methods: list[str], seeds: range) -> None:
     figure = Figure(figsize=(12, 7.5), layout="constrained")
     grid = figure.add_gridspec(2, len(robust))
     bars = figure.add_subplot(grid[0, :])
-    groups = [
-        (e, s)
-        for e, value in results["none"][0].items()
-        if isinstance(value, dict)
-        for s in STATISTICS
-    ]
-    measured = {m: np.array([[r[e][s] for e, s in groups] for r in results[m]]) for m in robust}
+    groups = [(e, s) for e in ESTIMATES if any(e in r for r in results["none"]) for s in STATISTICS]
+    measured = {
+        m: np.ma.masked_invalid([[r.get(e, {}).get(s, np.nan) for e, s in groups] for r in runs])
+        for m, runs in results.items()
+    }
     for index, method in enumerate(robust):
         ratio = measured[method] / measured["none"].mean(0)
         bars.bar(
             np.arange(len(groups)) + 0.27 * (index - 1),
-            ratio.mean(0),
+            ratio.mean(0).filled(np.nan),
             0.27,
-            yerr=ratio.std(0),
+            yerr=ratio.std(0, ddof=1).filled(0),
             label=METHODS[method],
             hatch=("", "//", "..")[index],
         )
@@ -164,6 +162,11 @@ def draw(run: runner.Experiment, methods: list[str], seeds: range) -> None:
         f"{recipe.objective_options['epsilon']:.3g}, {len(seeds)} seeds (± standard deviation), "
         "last layer"
     )
+    for method, runs in results.items():
+        for seed, result in zip(seeds, runs, strict=True):
+            for reason in result.get("unsampled", ()):
+                caption += f". No sampling estimate for {METHODS[method]}, seed {seed}, "
+                caption += reason.partition(":")[0]
     numbers = {
         method: [{name: value for name, value in r.items() if name != "matrix"} for r in runs]
         for method, runs in results.items()

@@ -65,6 +65,19 @@ def test_a_script_writes_its_figure_and_redraws_without_working(name, script, ou
     assert json.loads((out / f"{name}_smoke.json").read_text()) == numbers
 
 
+def test_weights_that_cannot_be_sampled_lose_only_that_estimate(script, tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise ValueError("The loss fell.")
+
+    monkeypatch.setattr(sj.training, "sample_weights", refuse)
+    script("s2o_fig4_statistics", "--data", "digits", "--out", str(tmp_path))
+    numbers = json.loads((tmp_path / "s2o_fig4_statistics_smoke.json").read_text())
+    assert "No sampling estimate for adversarial, seed 0, clean" in numbers["caption"]
+    (run,) = numbers["results"]["none"]
+    assert run["unsampled"] == ["clean: The loss fell."]
+    assert run["Laplace, clean"]["input_norm"] >= 1
+
+
 def test_candidate_recipes_are_scored_without_the_test_set(script, out, monkeypatch):
     def training_only(name, split):
         assert split == "train"

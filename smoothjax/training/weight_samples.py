@@ -59,20 +59,28 @@ def sample_weights(
         keys = jax.vmap(jax.random.fold_in, (None, 0))(loss_key, np.arange(len(y)))
         return stepper.objective(net, keys, x, y)[0].mean()
 
-    centre, kept = float(loss(params, x, y)), []
+    centre, kept, misses = float(loss(params, x, y)), [], []
     for attempt in range(1, 3 * samples + 1):
         start_key, step_key, order_key = jax.random.split(jax.random.fold_in(key, attempt), 3)
         offset = optax.tree.random_like(start_key, params["params"])
         start = {**params, "params": optax.tree.add_scale(params["params"], noise, offset)}
         *_, state = feeder.run(stepper.initial(start), steps, step_key, order_key)
         variables = state.variables
-        if abs(float(loss(variables, x, y)) - centre) <= tolerance:
+        reached = float(loss(variables, x, y))
+        if abs(reached - centre) <= tolerance:
             kept.append(variables["params"])
+        else:
+            misses.append(reached)
         if len(kept) == samples:
             return {"params": jax.tree.map(lambda *leaves: np.stack(leaves), *kept)}
         if attempt >= 5 and not kept:
             break
+    advice = f"Lower noise={noise:g}, or train each sample for more steps."
+    if (usual := float(np.median(misses))) < centre:
+        advice = (
+            f"It fell from {centre:.3g} to about {usual:.3g}, so the weights are not at a minimum "
+            "of the recipe's objective. Train them further on it first."
+        )
     raise ValueError(
-        f"Only {len(kept)} of {attempt} samples stayed within {tolerance:g} of the loss. "
-        f"Lower noise={noise:g}, or train each sample for more steps."
+        f"Only {len(kept)} of {attempt} samples stayed within {tolerance:g} of the loss. {advice}"
     )

@@ -87,6 +87,11 @@ def test_weight_samples_keep_the_loss_or_say_why_not(trained, digits):
     assert 0.003 < (kernels - trained[1]["params"]["Dense_2"]["kernel"]).std() < 0.007
     with pytest.raises(ValueError, match="Lower noise=1"):
         sj.training.sample_weights(*arguments, noise=1, samples=4)
+    untrained = trained[0].init(KEY, digits[0].inputs(slice(1)))
+    with pytest.raises(ValueError, match="fell from .* not at a minimum"):
+        sj.training.sample_weights(
+            KEY, trained[0], untrained, *arguments[3:], noise=0.005, steps=50, learning_rate=0.01
+        )
 
 
 def test_phi_adv_and_the_complexity_term():
