@@ -81,7 +81,9 @@ class Figure3:
         votes = logs * len(sweep.test.evenly_spaced(self.examples)) * (self.n0 + self.n)
         model, params = sweep.start() if sweep.trains else sweep.model(self.variants[0])
         start = Start.of(jax.random.key(0), model, params, sweep.training)
-        votes += models * 40_000 * start.workload.convolutional  # in the sharpness search
+        if start.workload.convolutional:  # The sharpness search tries about eight levels.
+            search = sweep.sharpness
+            votes += models * 8 * search.get("examples", 500) * search.get("draws", 10)
         estimates.announce(start, sweep.recipe, models * sweep.trains, votes)
 
     def _train(self, variant: Variant) -> None:
