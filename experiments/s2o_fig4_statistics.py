@@ -1,8 +1,8 @@
 """Fig. 4 of the S²O supplement: weight statistics of adversarial training with and without S²O.
 
-`small` trains an MLP on Fashion-MNIST at L-infinity 0.1, and `convnet` a LeNet, in about an hour.
-`paper` is the CIFAR-10 setting, with a PreAct-ResNet-18 for 200 epochs, and needs accelerators.
-Statistics are those of the last layer.
+`small` trains an MLP on Fashion-MNIST at L-infinity 0.1, and `convnet` a LeNet, which takes
+under two hours on one core. `paper` is the CIFAR-10 setting, with a PreAct-ResNet-18 for 200
+epochs, and needs accelerators. Statistics are those of the last layer.
 """
 
 import functools
@@ -151,12 +151,12 @@ def draw(run: runner.Experiment, methods: list[str], seeds: range) -> None:
         panel = figure.add_subplot(grid[1, index])
         image = panel.imshow(results[method][0]["matrix"], vmin=0, vmax=0.5, cmap="Blues")
         panel.set(xlabel="input of the last layer", ylabel="input of the last layer")
-        panel.set_title(f"|correlation|, {METHODS[method]}", fontsize=10)
-    figure.colorbar(image, ax=panel)
+        panel.set_title(f"{METHODS[method]}: seed 0, the first 64 inputs", fontsize=10)
+    figure.colorbar(image, ax=panel, label="|correlation|")
     names = [f"{STATISTICS[s]}\n{e.replace(', ', chr(10))}" for e, s in groups]
     bars.set_xticks(range(len(groups)), names, fontsize=8)
     bars.set(ylabel="relative to adversarial training", title=f"{runner.title_of(dataset)}, σ = 0")
-    bars.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    figure.legend(loc="outside upper center", ncols=len(robust), frameon=False)
     caption = (
         f"{runner.title_of(dataset)}, {arch}, {recipe.epochs} epochs, L-infinity "
         f"{recipe.objective_options['epsilon']:.3g}, {len(seeds)} seeds (± standard deviation), "
