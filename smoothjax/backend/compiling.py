@@ -1,6 +1,7 @@
 """Compiling: XLA's options, the settings that we trace under, and the cache on disk."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from smoothjax import _files
+from smoothjax.backend import devices
 
 # oneDNN's convolutions. The second option keeps XLA's other library from claiming them first.
 ONEDNN = {
@@ -52,6 +54,18 @@ def has_onednn() -> bool:
     )
     with jax.disable_jit(False):
         return "onednn$" in compile_lowered(jax.jit(convolve).lower(shape, shape), ONEDNN).as_text()
+
+
+def onednn_options() -> dict[str, Any]:
+    """`ONEDNN`, with a mark that tells programs for different numbers of threads apart.
+
+    oneDNN's scratch space is sized for the threads of the process that compiles, and a process
+    with more of them aborts. JAX's cache on disk ignores the threads but not the options, so
+    whatever sizes XLA's thread pool goes into an option that a CPU never reads.
+    """
+    overrides = (os.environ.get(name) for name in ("PJRT_NPROC", "NPROC"))
+    threads = (devices.cpu_cores(), jax.local_device_count(), *overrides)
+    return ONEDNN | {"xla_gpu_algorithm_denylist_path": repr(threads)}
 
 
 def has_onednn_relu(program: Any) -> bool:

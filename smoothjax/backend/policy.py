@@ -177,7 +177,7 @@ class CpuPolicy(Policy):
         return compiling.compile_lowered(lowered, self._options(work))
 
     def _options(self, work: Workload) -> dict[str, Any]:
-        return compiling.ONEDNN if work.convolutional and compiling.has_onednn() else {}
+        return compiling.onednn_options() if work.convolutional and compiling.has_onednn() else {}
 
 
 def _reuse(work: Workload) -> int:
