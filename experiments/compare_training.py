@@ -109,10 +109,12 @@ def draw(run: runner.Experiment, penalties: list[str], seeds: range) -> None:
             capsize=3,
             label=label,
         )
-    for method, result in published.RESULTS.get(run.options.data or "mnist", {}).items():
-        table.append([f"{method} (published)", "none", *result, "", ""])
+    dataset = run.options.data or "mnist"
+    for method, result in published.RESULTS.get(dataset, {}).items():
+        name = f"{method} (published, {published.ARCHITECTURES[dataset]})"
+        table.append([name, "none", *result, "", ""])
     axes.set_xticks(range(len(OBJECTIVES)), OBJECTIVES)
-    title = f"{runner.title_of(run.options.data or 'mnist')}, σ = {SIGMA}"
+    title = f"{runner.title_of(dataset)}, σ = {SIGMA}"
     axes.set(title=title, xlabel="objective", ylabel="average certified radius")
     axes.legend(title="regularizer", fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     axes.grid(alpha=0.3, axis="y")

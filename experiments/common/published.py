@@ -1,10 +1,11 @@
 """Published results to compare with, at sigma = 0.5, n = 100,000, alpha = 0.001, no weight noise.
 
 They come from the authors' logs in alinlab/smoothing-catrs, jh-jeong/smoothmix and
-jh-jeong/smoothing-consistency: LeNet on the MNISTs, and ResNet-20 on CIFAR-10.
+jh-jeong/smoothing-consistency.
 """
 
 SIGMA, RADII = 0.5, (0.5, 1.0, 1.5)
+ARCHITECTURES = {"mnist": "LeNet", "fashion_mnist": "LeNet", "cifar10": "ResNet-20"}
 # Certified accuracy in % at `RADII`, then the average certified radius.
 RESULTS = {
     "mnist": {
