@@ -6,11 +6,13 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import KEY, ROOT, linear
 
 import smoothjax as sj
+from common import fig3
 from smoothjax.checkpoints import pretrained
 from smoothjax.data import mnist
+from smoothjax.results.groups import Row
 from smoothjax.sampling.voter import Voter
 from smoothjax.training.feeding import Feeder
 
@@ -76,6 +78,19 @@ def test_weights_that_cannot_be_sampled_lose_only_that_estimate(script, tmp_path
     (run,) = numbers["results"]["none"]
     assert run["unsampled"] == ["clean: The loss fell."]
     assert run["Laplace, clean"]["input_norm"] >= 1
+
+
+def test_tiny_radii_keep_their_digits_in_the_table(tmp_path):
+    def row(sigma):
+        data, path = (np.eye(2), [0, 1]), tmp_path / f"{sigma}.tsv"
+        log = sj.certify_dataset(
+            KEY, linear, np.eye(2), data, path, sigma=sigma, weight_sigma=0, n=200
+        )
+        return Row("", [log], True)
+
+    # 200 unanimous votes certify 1.826 sigma.
+    *_, acr, gain, _, _ = fig3._cells([row(2e-4)], row(1.2e-4), 1e-4)
+    assert (acr, gain) == ("0.000365", "0.000146")
 
 
 def test_candidate_recipes_are_scored_without_the_test_set(script, out, monkeypatch):

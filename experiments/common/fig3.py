@@ -192,8 +192,10 @@ def _cells(rows: list[Row], baseline: Row, radius: float) -> list[object]:
         found = compare(baseline.logs[0], last.logs[0], [0])
         gain, ends = found["acr"], found["acr_interval"]
     levels = (f"{_level(last, name):.3g}" for name in ("sigma", "weight_sigma"))
-    change = ["" if last is baseline else f"{value:.4f}" for value in (gain, *ends)]
-    return [last.label, *levels, shares[0], radius, shares[1], f"{np.mean(own):.4f}", *change]  # type: ignore[arg-type]
+    digits = max(4, 2 - math.floor(math.log10(radius)))  # Radii can be far below 0.01.
+    acr, *change = (f"{value:.{digits}f}" for value in (np.mean(own), gain, *ends))  # type: ignore[arg-type]
+    change = [""] * len(change) if last is baseline else change
+    return [last.label, *levels, shares[0], radius, shares[1], acr, *change]
 
 
 def _tag(protocol: float | str) -> str:
