@@ -44,7 +44,10 @@ def compile_lowered(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> 
 
 @functools.cache
 def has_onednn() -> bool:
-    """Whether this JAX gives convolutions to oneDNN when asked. JAX 0.10 does not."""
+    """Whether this JAX gives convolutions to oneDNN when asked, and can keep the programs."""
+    # JAX 0.10 ignores the options. Then, up to 0.12.0, saving such a program raises bad_alloc.
+    if jax.__version_info__ < (0, 12, 1):
+        return False
     shape = jax.ShapeDtypeStruct((16, 16, 16, 16), np.float32)
     convolve = functools.partial(
         jax.lax.conv_general_dilated,

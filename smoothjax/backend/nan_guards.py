@@ -15,8 +15,8 @@ from smoothjax.backend import jaxprs
 from smoothjax.backend.cpu_rewrites import materialized
 
 PRODUCTS = ("conv_general_dilated", "dot_general")  # oneDNN takes in what follows them.
-# JAX 0.10 gives these to YNNPACK, with what precedes them.
-REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min") if jax.__version_info__ < (0, 11) else ()
+# Before 0.12.1, JAX gives these to YNNPACK, with what precedes them.
+REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min") if jax.__version_info__ < (0, 12, 1) else ()
 
 
 def around(names: Sequence[str]) -> jaxprs.Rewriter:
