@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import PercentFormatter, ScalarFormatter
 from matplotlib.transforms import ScaledTranslation
 
 from smoothjax import _files
@@ -89,6 +89,8 @@ def style_accuracy(axes: Axes, title: str = "", xlabel: str = "L2 radius") -> No
     axes.set(xlabel=xlabel, ylabel="certified accuracy", ylim=(0, 1), xlim=(0, None))
     axes.set_title(tables.escape(title, "text"), fontsize=10, parse_math=False)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if isinstance(radii := axes.xaxis.get_major_formatter(), ScalarFormatter):
+        radii.set_powerlimits((-3, 4))  # Longer labels collide.
     axes.grid(alpha=0.3)
     legend(axes)
 
@@ -217,6 +219,8 @@ def plot_p_lower(logs: Sequence[Log]) -> Figure:
     axes.set(xscale="logit", xlabel="p_lower of the true class", ylim=(0, 1))
     axes.set(ylabel="inputs at or above it")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if isinstance(radii := axes.xaxis.get_major_formatter(), ScalarFormatter):
+        radii.set_powerlimits((-3, 4))  # Longer labels collide.
     axes.grid(alpha=0.3)
     legend(axes)
     return figure

@@ -1,5 +1,6 @@
 """From a folder of logs to a paper's table and figure."""
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -129,6 +130,17 @@ def test_two_logs_on_the_same_inputs_get_their_paired_difference():
     assert "shared their noise" in results.report([ours, ours.recompute("kl")])
     with pytest.raises(ValueError, match="cannot be paired"):
         results.compare(ours, results.read_log(paths[0]))
+
+
+@pytest.mark.parametrize("largest", [1.8e-5, 1.8e-4, 0.0018, 0.018, 1.8, 1800])
+def test_the_labels_of_the_radius_axis_do_not_collide(largest):
+    figure, axes = plots.panels()
+    axes.plot([0, largest], [1, 0], gid="a model")
+    plots.style_accuracy(axes)
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+    assert len(boxes) > 3
+    assert not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
 
 
 def test_the_paired_interval_covers_as_often_as_stated():
