@@ -219,8 +219,6 @@ def plot_p_lower(logs: Sequence[Log]) -> Figure:
     axes.set(xscale="logit", xlabel="p_lower of the true class", ylim=(0, 1))
     axes.set(ylabel="inputs at or above it")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    if isinstance(radii := axes.xaxis.get_major_formatter(), ScalarFormatter):
-        radii.set_powerlimits((-3, 4))  # Longer labels collide.
     axes.grid(alpha=0.3)
     legend(axes)
     return figure
