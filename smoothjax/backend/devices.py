@@ -147,8 +147,8 @@ def parallel(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 @functools.cache
 def _mend_philox() -> None:
-    """JAX 0.10 cannot compile `mulhi`, and so Philox keys, under pmap. Spell it out, exactly."""
-    if jax.__version_info__ >= (0, 11):
+    """Before 0.12.1, JAX cannot compile Philox's `mulhi` under pmap. Spell it out, exactly."""
+    if jax.__version_info__ >= (0, 12, 1):
         return
 
     def high_word(x: jax.Array, y: jax.Array) -> jax.Array:
