@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jax.interpreters import mlir
 
+from smoothjax.backend import jaxprs
+
 _AXIS = "devices"
 
 
@@ -136,6 +138,8 @@ def parallel(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """
     if jax.device_count() > 1:
         _mend_philox()
+        if jax.__version_info__ == (0, 11, 2):  # Its compiler crashes if pmap reads an empty array.
+            function = jaxprs.making_its_empty_arrays(function)
         return jax.pmap(function, _AXIS, in_axes=(0, None), out_axes=None)
 
     @functools.wraps(function)

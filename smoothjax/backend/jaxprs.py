@@ -46,6 +46,19 @@ def rewritten(function: Callable[..., Any], rewriter: Rewriter) -> Callable[...,
     return run
 
 
+def making_its_empty_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which makes anew each array of size 0 that it is given or has closed over."""
+
+    def remade(value: Any) -> Any:
+        return value if np.size(value) else jax.numpy.zeros_like(value)
+
+    def rewrite(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        return bind(equation, [remade(operand) for operand in operands])
+
+    run = rewritten(function, lambda _: rewrite)
+    return lambda *arguments: jax.tree.map(remade, run(*arguments))
+
+
 def contains(jaxpr: core.Jaxpr, *primitives: str) -> bool:
     """Whether the jaxpr, or one nested in it, uses a primitive with one of these names."""
     return any(

@@ -86,6 +86,36 @@ def test_two_processes(alone, saved_model, tmp_path):
     assert_same_results(alone, tmp_path)
 
 
+EMPTY = """
+import jax, jax.numpy as jnp, numpy as np
+import smoothjax as sj
+from smoothjax.backend import devices
+
+key, x, nothing = jax.random.key(0), np.eye(2, dtype=np.float32), jnp.zeros((2, 0))
+
+def passed_on(own, common):
+    return common[0], nothing, devices.total(jnp.concatenate([own, *common]))
+
+rows = np.zeros((jax.device_count(), 0), np.float32)
+*empty, total = devices.parallel(passed_on)(rows, (rows[0], np.ones(1)))
+assert [a.shape for a in empty] == [(0,), (2, 0)] and total.tolist() == [jax.device_count()]
+
+def model(params, x):
+    return x @ jnp.concatenate([params["w"], params["none"], nothing], 1)
+
+params, recipe = {"w": x, "none": nothing}, sj.training.Recipe(0.1, epochs=1)
+print(*sj.sample_votes(key, lambda w, x: x @ w, x, x, 0.5, 0.1, 100).ravel())
+print(*sj.sample_votes(key, model, params, x, 0.5, 0.1, 100).ravel())
+print(*sj.train(key, model, (x, [0, 1]), recipe, params=params).params["w"].ravel())
+"""
+
+
+def test_empty_arrays_in_the_weights_and_the_closure_on_two_devices():
+    one, two = (finish(start("-c", EMPTY, devices=count)).split() for count in (1, 2))
+    assert len(one) == 12
+    np.testing.assert_allclose(np.float64(two), np.float64(one), atol=1e-6)
+
+
 def on_two_hosts(script, *arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
