@@ -28,8 +28,8 @@ def python(*arguments: Any) -> str:
 
 
 def exactness() -> dict[str, Any]:
-    tests = "tests/sampling/test_samplers.py"
-    return {"pytest": python("-m", "pytest", "-q", "-n", 2, tests).splitlines()[-1]}
+    tests = "tests/sampling/test_samplers.py", "tests/backend/test_nan_guards.py"
+    return {"pytest": python("-m", "pytest", "-q", "-n", 2, *tests).splitlines()[-1]}
 
 
 def round_trip() -> dict[str, Any]:

@@ -9,6 +9,14 @@ from jax.extend import core
 
 # (the jaxpr) -> ((an equation, its operands) -> its results, or None to leave it as it is)
 Rewriter = Callable[[core.Jaxpr], Callable[[core.JaxprEqn, list[Any]], Sequence[Any] | None]]
+# The parameters in which these primitives keep their programs.
+_CALLS = {
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
+_BODIES = {"scan": ["jaxpr"], "while": ["cond_jaxpr", "body_jaxpr"], "cond": ["branches"]}
 
 
 def bind(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
@@ -44,6 +52,24 @@ def rewritten(function: Callable[..., Any], rewriter: Rewriter) -> Callable[...,
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return run
+
+
+def descend(equation: core.JaxprEqn, operands: Sequence[Any], rewriter: Rewriter) -> list[Any]:
+    """The equation's results, with `rewriter` at work inside it if it is a call, loop or branch.
+
+    A call is inlined, so it loses a derivative rule of its own.
+    """
+    name, options = equation.primitive.name, equation.params
+    if name in _CALLS:
+        inner = options[_CALLS[name]]
+        closed = inner if isinstance(inner, core.ClosedJaxpr) else core.ClosedJaxpr(inner, ())
+        return evaluate(closed, operands, rewriter)
+
+    def traced_again(body: core.ClosedJaxpr) -> core.ClosedJaxpr:
+        return jax.make_jaxpr(lambda *a: evaluate(body, a, rewriter))(*body.in_avals)
+
+    bodies = {key: jax.tree.map(traced_again, options[key]) for key in _BODIES.get(name, ())}
+    return bind(equation.replace(params=options | bodies), operands)
 
 
 def making_its_empty_arrays(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -24,8 +24,8 @@ def around(names: Sequence[str]) -> jaxprs.Rewriter:
 
     def guard(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any] | None:
         name, options = equation.primitive.name, equation.params
-        if name == "jit" and jaxprs.contains(options["jaxpr"].jaxpr, *names):
-            return jaxprs.evaluate(options["jaxpr"], operands, lambda _: guard)
+        if any(jaxprs.contains(inner, *names) for inner in core.jaxprs_in_params(options)):
+            return jaxprs.descend(equation, operands, lambda _: guard)
         if name not in names or not jnp.issubdtype(jnp.result_type(operands[0]), jnp.floating):
             return None
         if name in PRODUCTS:

@@ -163,7 +163,7 @@ class CpuPolicy(Policy):
     def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
         lowered = jax.jit(function).lower(*arguments)
         program = self._compiled(lowered, work)
-        # `tuned` keeps oneDNN from hiding a NaN, except inside the model's own loops and branches.
+        # `tuned` keeps oneDNN from hiding a NaN, except where `jaxprs.descend` cannot go.
         hides_nan = self._options(work) and compiling.has_onednn_relu(program)
         return lowered.compile() if hides_nan else program
 

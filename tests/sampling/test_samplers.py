@@ -8,9 +8,8 @@ from scipy import stats
 from support import KEY, assert_rates_match, linear, random_variables, slow_but
 
 import smoothjax as sj
-from smoothjax.backend import compiling, policy
+from smoothjax.backend import policy
 from smoothjax.models import MLP
-from smoothjax.sampling import counting
 
 N = 60_000
 
@@ -172,49 +171,3 @@ def test_noise_is_not_clipped_and_keeps_its_tails_for_16_bit_inputs():
     count = sj.sample_votes(KEY, far_below, None, x, 1.0, 0, 200_000)[0, 1]
     expected = 200_000 * stats.norm.cdf(-3.2)
     assert abs(count - expected) < 4.5 * np.sqrt(expected)
-
-
-class Rectified(nn.Module):
-    in_a_loop: bool
-
-    @nn.compact
-    def __call__(self, x):
-        kernel = self.param("kernel", nn.initializers.zeros, (3, 3, 16, 16))
-
-        def layer(x, _):
-            layout = "NHWC", "HWIO", "NHWC"
-            y = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
-            return nn.relu(y), None
-
-        x, _ = jax.lax.scan(layer, x, length=2) if self.in_a_loop else layer(x, None)
-        return nn.Dense(3)(x.mean((1, 2)))
-
-
-@pytest.mark.parametrize("in_a_loop", slow_but([False, True], False))
-def test_a_fused_kernel_does_not_hide_a_nan(in_a_loop):
-    model, x = Rectified(in_a_loop), np.ones((16, 16, 16, 16))
-    params = random_variables(model, x.shape[1:])
-    params["params"]["kernel"].flat[0] = np.nan
-    with pytest.warns(sj.SmoothjaxWarning, match="NaN"):
-        assert not sj.sample_votes(KEY, model, params, x, 0.5, 0.1, 4).any()
-
-
-@pytest.mark.slow
-def test_votes_keep_onednn_where_this_jax_has_it():
-    model, x = Rectified(False), np.ones((16, 16, 16, 16), np.float32)
-    voter = sj.Smoothed(model, random_variables(model, x.shape[1:]), 0.5, 0.1).ballot(x).voter
-    block = voter.block(KEY, x, np.arange(16, dtype=np.int32), voter.layout(16, 4))
-    work = voter.model.forward.workload
-    program = policy.current().compile(counting.count, work, np.zeros(2, np.int32), block)
-    assert ("onednn$" in program.as_text()) == (compiling.has_onednn() and sj.devices.on_cpu())
-
-
-@pytest.mark.parametrize("pool", slow_but([jax.numpy.mean, jax.numpy.max], jax.numpy.max))
-def test_a_fused_reduction_does_not_hide_a_nan(pool):
-    def model(w, x):
-        return pool(nn.relu(x[:, :, None] * w), 1)
-
-    weights = np.ones((512, 16), np.float32)
-    weights[7, 3] = np.nan
-    with pytest.warns(sj.SmoothjaxWarning, match="NaN"):
-        assert not sj.sample_votes(KEY, model, weights, np.ones((16, 512)), 0.5, 0.1, 4).any()
