@@ -88,7 +88,7 @@ def _read(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any] | None:
     values, name = [each for each in operands if isinstance(each, _Value)], equation.primitive.name
     if not values:
         return None
-    if (inner := graphs.called(equation)) is not None:
+    if (inner := jaxprs.called(equation)) is not None:
         return _evaluate(inner, operands)
     if name == "scan":
         return _scan(equation, operands)

@@ -9,29 +9,14 @@ from jax.extend import core
 
 from smoothjax.backend import jaxprs
 
-# Operations that only call another jaxpr, and the parameter that holds it.
-CALLS = {
-    "jit": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "remat2": "jaxpr",
-    "checkpoint": "jaxpr",
-}
 Atom = Any  # a variable or a literal
 Equation = Any  # JAX's, or anything else with `invars` and `outvars`
 # (an equation, its operands) -> its results
 Rule = Callable[[Equation, list[Any]], Sequence[Any]]
 
 
-def called(equation: core.JaxprEqn) -> core.ClosedJaxpr | None:
-    """The jaxpr that the equation calls once, if that is all it does."""
-    inner = equation.params.get(CALLS.get(equation.primitive.name, ""))
-    return inner if inner is None or hasattr(inner, "consts") else core.ClosedJaxpr(inner, ())
-
-
 def _inline(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any] | None:
-    inner = called(equation)
+    inner = jaxprs.called(equation)
     return None if inner is None else jaxprs.evaluate(inner, operands, lambda _: _inline)
 
 

@@ -9,13 +9,16 @@ from jax.extend import core
 
 # (the jaxpr) -> ((an equation, its operands) -> its results, or None to leave it as it is)
 Rewriter = Callable[[core.Jaxpr], Callable[[core.JaxprEqn, list[Any]], Sequence[Any] | None]]
-# The parameters in which these primitives keep their programs.
+# Operations that only call another jaxpr, and the parameter that holds it.
 _CALLS = {
     "jit": "jaxpr",
-    "remat2": "jaxpr",
+    "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
+    "remat2": "jaxpr",
+    "checkpoint": "jaxpr",
 }
+# Loops and branches, and the parameters that hold their bodies.
 _BODIES = {"scan": ["jaxpr"], "while": ["cond_jaxpr", "body_jaxpr"], "cond": ["branches"]}
 
 
@@ -54,16 +57,20 @@ def rewritten(function: Callable[..., Any], rewriter: Rewriter) -> Callable[...,
     return run
 
 
+def called(equation: core.JaxprEqn) -> core.ClosedJaxpr | None:
+    """The jaxpr that the equation calls once, if that is all it does."""
+    inner = equation.params.get(_CALLS.get(equation.primitive.name, ""))
+    return inner if inner is None or hasattr(inner, "consts") else core.ClosedJaxpr(inner, ())
+
+
 def descend(equation: core.JaxprEqn, operands: Sequence[Any], rewriter: Rewriter) -> list[Any]:
     """The equation's results, with `rewriter` at work inside it if it is a call, loop or branch.
 
     A call is inlined, so it loses a derivative rule of its own.
     """
     name, options = equation.primitive.name, equation.params
-    if name in _CALLS:
-        inner = options[_CALLS[name]]
-        closed = inner if isinstance(inner, core.ClosedJaxpr) else core.ClosedJaxpr(inner, ())
-        return evaluate(closed, operands, rewriter)
+    if (inner := called(equation)) is not None:
+        return evaluate(inner, operands, rewriter)
 
     def traced_again(body: core.ClosedJaxpr) -> core.ClosedJaxpr:
         return jax.make_jaxpr(lambda *a: evaluate(body, a, rewriter))(*body.in_avals)
