@@ -2,6 +2,7 @@
 
 It runs the samplers' exactness tests, a train-save-certify round trip, and the ResNet benchmarks.
 A failed test or round trip fails the check. A missed speed target is only recorded.
+It needs the dependencies and pytest, and takes smoothjax itself from this checkout.
 """
 
 import argparse
@@ -29,7 +30,7 @@ def python(*arguments: Any) -> str:
 
 def exactness() -> dict[str, Any]:
     tests = "tests/sampling/test_samplers.py", "tests/backend/test_nan_guards.py"
-    return {"pytest": python("-m", "pytest", "-q", "-n", 2, *tests).splitlines()[-1]}
+    return {"pytest": python("-m", "pytest", "-q", *tests).splitlines()[-1]}
 
 
 def round_trip() -> dict[str, Any]:
@@ -63,12 +64,24 @@ def benchmarks() -> dict[str, Any]:
     return {"rates": harness.PRINTED, "targets": named}
 
 
+def device() -> dict[str, Any]:
+    program = "import jax, smoothjax as sj; print(sj.devices.describe(), jax.default_backend(), "
+    described, platform, version = python("-c", program + "jax.__version__, sep='|')").split("|")
+    return {"device": described, "platform": platform, "jax": version.strip()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/gpu-check.json"))
-    out, steps = parser.parse_args().out, {}
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Two processes run the tests.
-    for step in (exactness, round_trip, benchmarks):
+    out = parser.parse_args().out
+    out.parent.mkdir(parents=True, exist_ok=True)
+    sys.path.insert(0, str(ROOT))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
+    steps = exactness, round_trip, benchmarks
+    found: dict[str, Any] = device() | {"passed": False}
+    for step in steps:
+        out.write_text(json.dumps(found, indent=1) + "\n")  # The next step may never end.
         print(f"{step.__name__} ...", flush=True)
         began = time.monotonic()
         try:
@@ -76,19 +89,11 @@ def main() -> None:
         except RuntimeError as error:
             print(error, file=sys.stderr)
             result = {"passed": False, "error": str(error)}
-        steps[step.__name__] = result | {"seconds": round(time.monotonic() - began)}
-    import jax
-
-    import smoothjax as sj
-
-    passed = all(result["passed"] for result in steps.values())
-    device = {"device": sj.devices.describe(), "platform": jax.default_backend()}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(
-        json.dumps(device | {"jax": jax.__version__, "passed": passed} | steps, indent=1) + "\n"
-    )
-    print(f"{'Passed' if passed else 'FAILED'} on {device['device']}. Wrote {out}.")
-    sys.exit(not passed)
+        found[step.__name__] = result | {"seconds": round(time.monotonic() - began)}
+    found["passed"] = all(found[step.__name__]["passed"] for step in steps)
+    out.write_text(json.dumps(found, indent=1) + "\n")
+    print(f"{'Passed' if found['passed'] else 'FAILED'} on {found['device']}. Wrote {out}.")
+    sys.exit(not found["passed"])
 
 
 if __name__ == "__main__":

@@ -25,4 +25,7 @@ if __name__ == "__main__":
     has_art = importlib.util.find_spec("art") is not None
     print(json.dumps({"version": torch.__version__, "art": has_art}), flush=True)
     for line in sys.stdin:
+        # On a GPU, we vote at full precision and train in TF32. So does PyTorch here.
+        tf32 = json.loads(line)[0] == "training"
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
         print(case(line)(), flush=True)

@@ -33,13 +33,15 @@ def main() -> None:
     parser.add_argument("folder", help="what `smoothjax train` saved")
     parser.add_argument("name")
     parser.add_argument("--command", required=True, help="the command that trained it")
+    parser.add_argument(
+        "--tried", type=int, default=1, help="how many models were compared on the test set"
+    )
     options = parser.parse_args()
     model, params, info = sj.load_model(options.folder)
     test = sj.data.load_dataset(info["dataset"], "test")
     measured = accuracies(model, params, test, info["sigma"])
-    pretrained.write(
-        options.name, params, info | {"command": options.command, "accuracy": measured}
-    )
+    more = {"tried": options.tried, "command": options.command, "accuracy": measured}
+    pretrained.write(options.name, params, info | more)
     print(f"pretrained:{options.name}: {measured}")
 
 

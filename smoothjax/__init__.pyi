@@ -25,6 +25,7 @@ from .noise.gaussian import gaussian_radius as gaussian_radius
 from .noise.gaussian import kl_radius as kl_radius
 from .results.confidence import lower_bound as lower_bound
 from .results.decisions import ABSTAIN as ABSTAIN
+from .sampling.streams import secret_key as secret_key
 from .sampling.weight_noise import relative_sigma as relative_sigma
 from .training.loop import train as train
 from .training.penalties.correlation import correlation_penalty as correlation_penalty

@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import re
 import sys
 import warnings
 from collections.abc import Collection
@@ -12,8 +13,19 @@ from typing import Any
 MAX_CLASSES, MAX_DEPTH, MAX_PARAMETERS, MAX_RADII, MAX_COPIES = 100_000, 1202, 10**9, 1000, 1024
 
 
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
 class SmoothjaxWarning(UserWarning):
     """The run goes on, but its result is probably not what was wanted."""
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters, other than line ends, written out as escapes.
+
+    A name from a user's files could otherwise send commands to the terminal.
+    """
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def warn(message: str) -> None:
@@ -21,7 +33,7 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, SmoothjaxWarning, stacklevel=level)
+    warnings.warn(printable(message), SmoothjaxWarning, stacklevel=level)
 
 
 def whole(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +93,23 @@ def validate(content: Any, schema: Any, path: Path) -> None:
         msgspec.convert(content, schema)
     except msgspec.ValidationError as error:
         raise ValueError(f"{path} is corrupt, or not a smoothjax file ({error}).") from error
+
+
+def check_extra(name: str, extra: Mapping[str, Any], reserved: Iterable[str], schema: Any) -> None:
+    """Refuse a user's further entries for one of our files, unless it would open again."""
+    if taken := sorted(set(extra) & set(reserved)):
+        raise ValueError(
+            f"{name} has the entry {taken[0]!r}, which smoothjax writes itself. Give yours "
+            "another name."
+        )
+    types = {field.name: field.type for field in msgspec.structs.fields(schema)}
+    for key, value in extra.items():
+        try:
+            text = json.dumps(value, allow_nan=False)
+            msgspec.convert((key, json.loads(text)), tuple[str, types.get(key, Any)])  # type: ignore[misc]
+        except (TypeError, ValueError) as error:
+            wanted = "what smoothjax keeps under that name" if key in types else "plain JSON"
+            raise ValueError(f"{name}[{key!r}] is not {wanted} ({error}).") from error
 
 
 # Advice that holds in Python, in a command that has the flag, and in a script that has not.

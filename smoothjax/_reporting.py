@@ -2,25 +2,35 @@
 
 import contextlib
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from smoothjax._checks import SmoothjaxWarning
+from smoothjax import _signals
+from smoothjax._checks import SmoothjaxWarning, printable
 
 BAD_INPUT, FILE_ERROR, DIVERGED = 2, 3, 4  # A signal gives 128 plus its number.
 
 
+def say(text: str) -> None:
+    """Print a line that may hold users' names."""
+    print(printable(text), flush=True)
+
+
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(printable(f"warning: {message}"), file=sys.stderr)
 
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
     """Turn warnings and expected errors into lines on stderr. SMOOTHJAX_DEBUG keeps tracebacks."""
     try:
-        with warnings.catch_warnings(action="default", category=SmoothjaxWarning):
+        with (
+            _signals.handled([signal.SIGTERM], _signals.interrupt),
+            warnings.catch_warnings(action="default", category=SmoothjaxWarning),
+        ):
             warnings.showwarning = _show_warning  # type: ignore[assignment]
             yield
     except KeyboardInterrupt as stop:
@@ -36,5 +46,5 @@ def plain_errors() -> Iterator[None]:
         if isinstance(error, OSError):
             code, message = FILE_ERROR, error.strerror or message
             message += f": {error.filename}" if error.filename else ""
-        print(f"error: {message}", file=sys.stderr)
+        print(printable(f"error: {message}"), file=sys.stderr)
         raise SystemExit(code) from None

@@ -42,7 +42,7 @@ class _Range(Struct):
     step: Whole
 
 
-class _Log(Struct, tag_field="kind", kw_only=True):
+class LogEntries(Struct, tag_field="kind", kw_only=True):
     seed: list[int]
     generator: str
     sampler: str
@@ -52,7 +52,11 @@ class _Log(Struct, tag_field="kind", kw_only=True):
     indices: _Range | list[Natural]
     shard: tuple[Natural, Whole]
     model_probe: list[float] | None = None
+    model_probe_top: list[float] | None = None
     model_probe_tolerance: Level = 0
+    weight_sigma_probe: list[float] | None = None
+    weight_sigma_share: Level | None = None
+    group_size: Whole | None = None
     trained_sigma: float | None = None
     accuracy_without: dict[str, float] = {}
     units: str = ""
@@ -61,19 +65,19 @@ class _Log(Struct, tag_field="kind", kw_only=True):
     input_size: Whole | None = None
 
 
-class _CertifyLog(_Log, tag="certify"):
+class _CertifyLog(LogEntries, tag="certify"):
     settings: _Certify
 
 
-class _OneRadiusLog(_Log, tag="certify_at"):
+class _OneRadiusLog(LogEntries, tag="certify_at"):
     settings: _OneRadius
 
 
-class _RadiiLog(_Log, tag="certify_radii"):
+class _RadiiLog(LogEntries, tag="certify_radii"):
     settings: _Radii
 
 
-class _PredictLog(_Log, tag="predict"):
+class _PredictLog(LogEntries, tag="predict"):
     settings: _Votes
 
 
@@ -102,6 +106,7 @@ class _Training(Struct):
     data: str
     starting_weights: str | None
     revision: Whole = 1
+    probes: dict[str, list[float]] = {}
 
 
 class _Epoch(Struct):
@@ -115,6 +120,15 @@ class _PacBayes(Struct):
     order_seed: list[Natural]
     weight_sigma: float | str
     data_sha256: str
+
+
+class Grid(Struct, frozen=True):
+    """What `data.grids` keeps of a table's rows."""
+
+    columns: tuple[Natural, ...]
+    widths: tuple[Annotated[float, Meta(gt=0)], ...]
+    cells: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{12}$")], ...]
+    chance: Annotated[float, Meta(ge=0, le=1)]  # that a fresh row falls into a given one of them
 
 
 class _Table(Struct):
@@ -136,6 +150,8 @@ class SavedModel(Struct):
     pac_bayes: _PacBayes | None = None
     noise: str = "gaussian"
     table: _Table | None = None
+    training_data: list[str | Grid] = []
+    tried: Whole = 1
 
 
 class TrainedHere(Struct):

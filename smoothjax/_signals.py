@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 
 def how_to_resume(overwrite: bool) -> str:
@@ -14,12 +14,33 @@ def how_to_resume(overwrite: bool) -> str:
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run after its progress was saved."""
+    """A signal stopped the run. `advice` says what became of its work."""
 
-    def __init__(self, number: int, overwrite: bool) -> None:
-        name = signal.Signals(number).name
-        super().__init__(f"Stopped by {name}. Progress is saved: {how_to_resume(overwrite)}.")
+    def __init__(self, number: int, advice: str = "") -> None:
+        super().__init__(f"Stopped by {signal.Signals(number).name}. {advice}".strip())
         self.number = number
+
+    @classmethod
+    def after_saving(cls, number: int, overwrite: bool) -> "Interrupted":
+        """The error for a run whose progress is on disk."""
+        return cls(number, f"Progress is saved: {how_to_resume(overwrite)}.")
+
+
+def interrupt(number: int, frame: object) -> None:
+    """A handler that stops the program at once, as Python's own does for SIGINT."""
+    raise Interrupted(number)
+
+
+@contextlib.contextmanager
+def handled(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Give these signals to `handler` for a while. Only the main thread can."""
+    numbers = numbers if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
 
 @contextlib.contextmanager
@@ -35,11 +56,5 @@ def deferred(enabled: bool = True) -> Iterator[Callable[[], int]]:
             raise KeyboardInterrupt
         received[0] = number
 
-    active = enabled and threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if active else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with handled((signal.SIGINT, signal.SIGTERM) if enabled else (), note):
         yield lambda: received[0]
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

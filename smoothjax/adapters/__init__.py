@@ -2,13 +2,16 @@
 
 import jax
 
+from smoothjax import _trees
 from smoothjax._types import Model, Params
+from smoothjax.adapters import provenance
 from smoothjax.adapters.classifier import Classifier
 from smoothjax.adapters.equinox import EquinoxClassifier
 from smoothjax.adapters.function import FunctionClassifier
 from smoothjax.adapters.linen import LinenClassifier
 from smoothjax.adapters.nnx import NnxClassifier
 from smoothjax.adapters.pytorch import TorchClassifier
+from smoothjax.data.overlap import Marks
 
 # The first that accepts a model takes it. Every module is callable, so functions come last.
 ADAPTERS: list[type[Classifier]] = [
@@ -40,6 +43,13 @@ def weights_of(params: Params) -> Params:
     """A tree of the arrays in `params`, which may be a module that holds its own."""
     trees = (adapter.weights_in(params) for adapter in ADAPTERS)
     return next((tree for tree in trees if tree is not None), params)
+
+
+def note_training_data(classifier: Classifier, marks: Marks, started_from: str | None) -> None:
+    """Record what these weights have seen, unless they still have the digest `started_from`."""
+    own = weights_of(classifier.trained(classifier.variables))
+    if started_from is None or _trees.digest(own) != started_from:
+        provenance.note_training_data(classifier.weights, marks)
 
 
 def output_axes(tree: Params) -> list[int]:

@@ -13,6 +13,7 @@ import numpy as np
 from smoothjax import _trees
 from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables, Weights
 from smoothjax.adapters import features, linear, provenance
+from smoothjax.data import overlap
 from smoothjax.models import MLP
 from smoothjax.models.base import Provenance
 
@@ -109,6 +110,9 @@ class Classifier(abc.ABC):
         (logits, state), inputs = features.with_dense_inputs(run, variables, x, key)
         return Pass(logits, inputs, state)
 
+    def check_near(self, x: Inputs, sigma: float, reach: float) -> None:  # noqa: B027
+        """Refuse a model that `apply` does not reproduce within `reach` sigmas of these inputs."""
+
     def apply_linear(self, variables: Variables, x: Inputs) -> Logits:
         """The logits of the linearised network: no activations, and average-pooling."""
         return linear.linearized(functools.partial(self.apply, variables), x)
@@ -168,3 +172,9 @@ class Classifier(abc.ABC):
     def provenance(self) -> Provenance | None:
         """What the model expects and has seen, if it was loaded from a checkpoint."""
         return provenance.recall(self.variables)
+
+    @functools.cached_property
+    def training_data(self) -> overlap.Marks:
+        """The data that it is known to have seen, from its checkpoint or from `train`."""
+        stored = self.provenance.training_data if self.provenance else frozenset()
+        return stored | provenance.training_data_of(self.weights)

@@ -2,7 +2,7 @@
 
 A user's model may close over arrays, or read globals, that change between calls. So neither its
 id nor its hash identifies it, and the text of its program does not either: since JAX 0.12 that
-leaves out constants above 1 KiB, and it never showed what a callback does.
+leaves out constants above 1 KiB, and it never showed what a callback does or a derivative rule.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ import jax.numpy as jnp
 from smoothjax import _trees
 from smoothjax._types import Inputs, Logits, Weights
 from smoothjax.adapters.classifier import Classifier
-from smoothjax.backend import jaxprs
+from smoothjax.backend import compiling, jaxprs
 from smoothjax.backend.policy import Workload
 
 TRAINING_MODE_HINT = (
@@ -70,18 +70,28 @@ class Forward:
         return self.program
 
     def __call__(self, weights: Weights, state: Any, x: Inputs) -> Logits:
-        return self.function(weights, state, x)
+        apply = functools.partial(self.function, weights, state)
+        return _on_one_row(apply, x) if len(x) == 1 else apply(x)
 
 
-@jax.jit
+@compiling.model_jit
 def evaluate(forward: Forward, weights: Weights, state: Any, x: Inputs) -> Logits:
     """The logits without noise, at full precision."""
     with jax.default_matmul_precision("highest"):
         return forward(weights, state, x)
 
 
-def trace(classifier: Classifier, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Forward:
-    """Check the classifier against inputs of this shape, and give its `Forward`."""
+def trace(
+    classifier: Classifier,
+    shape: tuple[int, ...],
+    dtype: Any = jnp.float32,
+    differentiated: bool = False,
+) -> Forward:
+    """Check the classifier against inputs of this shape, and give its `Forward`.
+
+    Pass `differentiated` if gradients may be taken through it. Models that compute the same may
+    have different derivative rules, and then need different compiled code.
+    """
     structure = jax.tree.structure(classifier.variables["params"])
     blank = classifier.replace({})  # Caches keep the function, and must not keep the weights.
 
@@ -93,12 +103,15 @@ def trace(classifier: Classifier, shape: tuple[int, ...], dtype: Any = jnp.float
     with explained(shape):
         if classifier.architecture:
             identity: Hashable = json.dumps(classifier.architecture), structure
-            traced = _trace_known.trace(Forward(identity, function, 0, Workload(0, False)), *shapes)
+            known = Forward(identity, function, 0, Workload(0, False))
+            traced = compiling.jitted(Forward.__call__, known).trace(known, *shapes)
         else:
             identity, traced = object(), _trace(function, shapes)
     convolutional = jaxprs.contains(traced.jaxpr.jaxpr, "conv_general_dilated")
     kernel = max((weight.size for weight in classifier.weights if weight.ndim > 3), default=0)
-    facts = _count_classes(traced.out_info), Workload(math.prod(shape), convolutional, kernel)
+    activations = jaxprs.total_size(traced.jaxpr.jaxpr, traced.jaxpr.jaxpr.invars[-1:]) // _ROWS
+    work = Workload(math.prod(shape), convolutional, kernel, activations)
+    facts = _count_classes(traced.out_info), work
     # Under a transformation it may close over tracers, and the caller's jit does the caching.
     if classifier.architecture or _trees.inside_jit() or _trees.is_traced(arrays):
         return Forward(identity, function, *facts)
@@ -111,11 +124,34 @@ def trace(classifier: Classifier, shape: tuple[int, ...], dtype: Any = jnp.float
             "any randomness or state of its own."
         )
     _repeatable.add(program)
-    return Forward(program, _pinned(function, shapes, program), *facts, program)
+    identity = (program, _derivative(function, shapes)) if differentiated else program
+    return Forward(identity, _pinned(function, shapes, program), *facts, program)
+
+
+def _on_one_row(apply: Callable[[Inputs], Logits], x: Inputs) -> Logits:
+    """A model that squeezes its arrays loses the batch axis on one row, so it gets that twice."""
+    with contextlib.suppress(Exception):  # Any other fault shows again on two rows.
+        logits = apply(x)
+        if logits.ndim == 2 and len(logits) == 1:
+            return logits
+    return apply(jnp.concatenate([x, x]))[:1]
+
+
+def _derivative(function: Function, shapes: Any) -> Hashable:
+    """What identifies the function's gradient for its weights and inputs."""
+
+    def gradient(weights: Weights, state: Any, x: Inputs) -> Any:
+        logits, pull_back = jax.vjp(lambda weights, x: function(weights, state, x), weights, x)
+        return pull_back(logits)
+
+    try:
+        program = _program(_trace(gradient, shapes))
+    except (TypeError, ValueError, NotImplementedError):  # JAX has no such gradient.
+        return object()
+    return object() if program.opaque else program
 
 
 _repeatable: set[Program] = set()
-_trace_known = jax.jit(lambda forward, *arguments: forward(*arguments))
 
 
 @contextlib.contextmanager

@@ -9,13 +9,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from smoothjax import _logits
 from smoothjax._types import Weights
 from smoothjax.adapters.forward import Forward
+from smoothjax.backend.compiling import model_jit
 
 _ROWS = 4
 
 
-@jax.jit
+@model_jit
 def rows_are_independent(
     forward: Forward, weights: Weights, state: Any, x: jax.Array, sigma: jax.Array
 ) -> jax.Array:
@@ -28,10 +30,11 @@ def rows_are_independent(
         logits = jax.lax.map(
             lambda batch: forward(weights, state, batch),
             jnp.stack([rows, strangers, jnp.roll(rows, 1, axis=0)]),
-        ).astype(jnp.float32)
-    first, among_strangers, moved = logits[0], logits[1, 0], jnp.roll(logits[2], -1, axis=0)
-    size = jnp.where(jnp.isfinite(first), jnp.abs(first), 0).max()
+        )
+    exact = logits.dtype if jnp.issubdtype(logits.dtype, jnp.floating) else jnp.float32
+    rounding = 2 * float(jnp.finfo(exact).eps)
+    first, among_strangers, moved = logits.astype(jnp.promote_types(exact, jnp.float32))
     # At the same position the arithmetic is the same. At another, sums may be ordered
-    # differently, which a 16-bit model turns into a visible error. NaN compares as no change.
-    changed = (jnp.abs(among_strangers - first[0]) > 1e-5 * size).any()
-    return ~(changed | (jnp.abs(moved - first) > 2e-2 * size).any())
+    # differently, which a 16-bit model turns into a visible error.
+    changed = _logits.differ(first, first.at[0].set(among_strangers[0]), 1e-5, rounding)
+    return ~(changed | _logits.differ(first, jnp.roll(moved, -1, axis=0), 2e-2, 4 * rounding))

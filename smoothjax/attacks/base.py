@@ -56,10 +56,10 @@ def attack_base(
         2.5 * epsilon / steps if step_size is None else _checks.positive("step_size", step_size)
     )
     inputs.check_values(x, 0)
-    if clip and (x.min() < clip[0] or x.max() > clip[1]):
+    if clip and inputs.is_far_outside(clip, x):
         raise ValueError(f"x ranges over [{x.min():g}, {x.max():g}], outside clip={clip}.")
     classifier = adapters.adapt(model, params)
-    forward = trace(classifier, x.shape[1:], x.dtype)
+    forward = trace(classifier, x.shape[1:], x.dtype, differentiated=True)
     batch = jax.device_put((x, inputs.as_labels(y, len(x), forward.num_classes)))
     if _checks.one_of("method", method, ("pgd", "fgm")) == "fgm":
         point, steps, stride = batch[0], 1, epsilon
@@ -117,8 +117,9 @@ def attacked_accuracy(
     This certifies nothing: a stronger attack may find more. `options` go to `attack_base`.
     """
     split, key = as_split(data), inputs.as_key(key)
-    options.setdefault("clip", split.input_range)
     classifier = adapters.adapt(model, params)
+    inputs.check_split(known := classifier.provenance, split)
+    options.setdefault("clip", split.input_range or (known and known.input_range))
     arrays = trace(classifier, split.input_shape), classifier.weights, classifier.state
     block = policy.even_block(len(split), _checks.whole("batch_size", batch_size))
     right = []

@@ -24,6 +24,10 @@ def _steepest(gradient: jax.Array, norm: str) -> jax.Array:
     """The unit vector of this norm along which each row's loss rises fastest."""
     if norm == "linf":
         return jnp.sign(gradient)
+    if norm == "l1":
+        rows = gradient.reshape(len(gradient), -1)
+        steepest = jax.nn.one_hot(jnp.abs(rows).argmax(1), rows.shape[1], dtype=rows.dtype)
+        return jnp.sign(gradient) * steepest.reshape(gradient.shape)
     # Gradients of a confident model are so small that their squares underflow.
     largest = _per_row(jnp.abs(gradient).reshape(len(gradient), -1).max(1), gradient)
     gradient = gradient / jnp.where(largest > 0, largest, 1)
@@ -33,6 +37,11 @@ def _steepest(gradient: jax.Array, norm: str) -> jax.Array:
 def _project(delta: jax.Array, epsilon: jax.Array, norm: str) -> jax.Array:
     if norm == "linf":
         return jnp.clip(delta, -epsilon, epsilon)
+    if norm == "l1":  # All sizes shrink by the one amount that leaves epsilon (Duchi et al., 2008).
+        sizes = jnp.sort(jnp.abs(delta).reshape(len(delta), -1), descending=True)
+        excess = (sizes.cumsum(1) - epsilon.reshape(-1, 1)) / jnp.arange(1, sizes.shape[1] + 1)
+        cut = _per_row(jnp.maximum(excess.max(1), 0), delta)
+        return jnp.sign(delta) * jnp.maximum(jnp.abs(delta) - cut, 0)
     length = _lengths(delta)
     return delta * jnp.where(length > epsilon, epsilon / length, 1)
 
@@ -69,14 +78,14 @@ def pgd(
     Args:
         loss: `(inputs, step index) -> one loss a row`, to be maximised.
         epsilon: The ball's radius: one number, or one a row.
-        norm: "l2" or "linf".
+        norm: "l1", "l2" or "linf".
         step_size: By default 2.5 * epsilon / steps, enough to cross the ball.
         start: An initial offset, such as `random_start`.
-        clip: Keep inputs within this range, which must hold `x`.
+        clip: Keep inputs within this range. A value of `x` outside it goes no further out.
         unroll: Compile the steps one after another, which convolutions need to be fast on a CPU.
         adjust: Is applied to the inputs after each step and its projection.
     """
-    _checks.one_of("norm", norm, NORMS)
+    _checks.one_of("norm", norm, ("l1", *NORMS))
     steps = _checks.whole("steps", steps)
     if isinstance(epsilon, int | float):
         _checks.non_negative("epsilon", epsilon)
@@ -88,7 +97,9 @@ def pgd(
 
     def confine(delta: jax.Array) -> jax.Array:
         moved = x + _project(delta, radius, norm)
-        return moved if clip is None else jnp.clip(moved, *clip)
+        if clip is None:
+            return moved
+        return jnp.clip(moved, jnp.minimum(x, clip[0]), jnp.maximum(x, clip[1]))
 
     def ascend(index: jax.Array, point: jax.Array) -> jax.Array:
         gradient = jax.grad(lambda inputs: loss(inputs, index).sum())(point)

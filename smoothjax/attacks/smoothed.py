@@ -26,9 +26,10 @@ from smoothjax.results import confidence
 from smoothjax.results.decisions import ABSTAIN, majority
 from smoothjax.sampling import inputs
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
-from smoothjax.sampling.voter import Streams
+from smoothjax.sampling.streams import Streams, group_size
 
 _WEIGHT_DRAWS = 8
+_ORDERS = {"l1": 1, "l2": 2, "linf": np.inf}
 
 
 @standard_promotion
@@ -46,12 +47,12 @@ def attack(
     draws: int = 64,
     noise: str = "gaussian",
 ) -> np.ndarray:
-    """Inputs within L2 distance `epsilon` of `x` that push the smoothed classifier away from `y`.
+    """Inputs within `epsilon` of `x`, in the noise's norm, that push G away from `y`.
 
     PGD on the mean softmax over `draws` fresh noise draws a step. Use `predict` to see whether
     the class changed. `epsilon` is one number, or one for each input. Inputs are not clipped.
     """
-    noisy, x = Smoothed(model, params, sigma, weight_sigma, noise).checked(x)
+    noisy, x = Smoothed(model, params, sigma, weight_sigma, noise).checked(x, differentiated=True)
     labels = inputs.as_labels(y, len(x), noisy.forward.num_classes)
     radii = np.asarray(epsilon, x.dtype)
     if radii.shape not in ((), (len(x),)) or not (np.isfinite(radii) & (radii >= 0)).all():
@@ -82,7 +83,9 @@ class _Search:
     def run(self, key: Key, operands: Operands, batch: tuple[np.ndarray, ...]) -> np.ndarray:
         """The attacked inputs, given (inputs, labels, radii)."""
         hardware, work, size = policy.current(), self.function.forward.workload, len(batch[0])
-        block, found = policy.even_block(size, max(1, hardware.rows(work) // self.copies)), []
+        # A step keeps the activations of all its draws for the backward pass.
+        rows = min(hardware.rows(work), hardware.gradient_rows(work) // _WEIGHT_DRAWS)
+        block, found = policy.even_block(size, max(1, rows // self.copies)), []
         for first in range(0, size, block):
             part = tuple(array[np.arange(first, first + block) % size] for array in batch)
             point = part[0]
@@ -116,9 +119,9 @@ class _Search:
             own = jax.nn.one_hot(y, logs.shape[-1], dtype=bool)
             return jax.nn.logsumexp(logs, -1, where=~own) - jnp.where(own, logs, 0).sum(-1)
 
-        stride = np.float32(2.5 / self.steps) * epsilon
+        stride, norm = np.float32(2.5 / self.steps) * epsilon, function.input_noise.norm
         return gradient.pgd(
-            loss, x, epsilon, norm="l2", steps=1, step_size=stride, start=point - x, unroll=True
+            loss, x, epsilon, norm=norm, steps=1, step_size=stride, start=point - x, unroll=True
         )
 
 
@@ -140,7 +143,7 @@ def attack_radius(
     draws: int = 64,
     noise: str = "gaussian",
 ) -> np.ndarray:
-    """For each input, a distance at which G was made to return another class than `y`.
+    """For each input, a distance in the noise's norm at which G was moved away from `y`.
 
     It bounds the true radius from above, except with probability `alpha`, and is infinite where
     no attack up to `max_radius` (by default 10 sigma) succeeded. Each of `rounds` bisection
@@ -150,9 +153,11 @@ def attack_radius(
     top = _checks.positive("max_radius", 10 * sigma if max_radius is None else max_radius)
     level = _checks.probability("alpha", alpha) / (rounds + 1)
     confidence.require_enough_votes(_checks.whole("n", n), level, 2, "predict")
-    voter, x, _ = Smoothed(model, params, sigma, weight_sigma, noise).ballot(x)
+    g = Smoothed(model, params, sigma, weight_sigma, noise)
+    voter, x, _ = g.ballot(x)
     labels = inputs.as_labels(y, len(x), voter.model.forward.num_classes)
-    search, layout = _Search.of(voter.model, steps, draws), voter.layout(len(x), n)
+    search = _Search.of(g.noisy_model(x, differentiated=True), steps, draws)
+    layout = voter.layout(len(x), n, group_size(n))
     low, high, found = np.zeros(len(x)), np.full(len(x), top), np.full(len(x), np.inf)
     for index, round_key in enumerate(jax.random.split(key, rounds + 1)):
         attack_key, vote_key = jax.random.split(round_key)
@@ -161,10 +166,11 @@ def attack_radius(
             batch = x, labels, radius.astype(x.dtype)
             moved = search.run(attack_key, voter.model.operands, batch)
         # Attacked inputs may leave the range of the data, so they go to the voter unchecked.
-        counts = voter.count(Streams.of(vote_key).estimation, moved, range(n), layout)
-        answer = majority(counts, level)
+        stream = Streams.of(vote_key, group_size(n)).estimation
+        answer = majority(voter.count(stream, moved, range(n), layout), level)
         changed = (answer != labels) & (answer != ABSTAIN)
-        distance = np.linalg.norm((moved - x).reshape(len(x), -1).astype(np.float64), axis=1)
+        change = (moved.astype(np.float64) - x).reshape(len(x), -1)
+        distance = np.linalg.norm(change, _ORDERS[g.noise.norm], axis=1)
         found = np.where(changed, np.minimum(found, distance), found)
         low, high = np.where(changed, low, radius), np.where(changed, radius, high)
     return found

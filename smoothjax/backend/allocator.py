@@ -9,11 +9,12 @@ import functools
 import os
 import platform
 
-# The option numbers of mallopt(3), and the bytes that we ask for.
+# The option numbers of mallopt(3), and the bytes that we ask for. glibc up to 2.34 rejects the
+# first, and it must come first: either of the others would turn off the dynamic threshold.
 _OPTIONS = {
+    -3: 2**28,  # M_MMAP_THRESHOLD: smaller blocks come from the heaps.
     -1: 2**29,  # M_TRIM_THRESHOLD: this much free memory may stay on the main heap.
     -2: 2**26,  # M_TOP_PAD: a whole heap of a thread, so that an empty one stays open.
-    -3: 2**28,  # M_MMAP_THRESHOLD: smaller blocks come from the heaps.
 }
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -17,6 +17,7 @@ ONEDNN = {
     "xla_cpu_experimental_onednn_custom_call": True,
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
+_KEPT = 64  # pairs of a function and a model, whose programs stay in memory
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -28,6 +29,26 @@ def standard_promotion(function: Callable[_Arguments, _Result]) -> Callable[_Arg
     def run(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
         with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
             return function(*arguments, **options)
+
+    return run
+
+
+@functools.lru_cache(maxsize=_KEPT)
+def jitted(function: Callable[..., Any], model: Hashable, jit: Any = jax.jit) -> Any:
+    """`jit(function)`, for use with one `model` alone.
+
+    JAX keeps every program of a function for as long as that lives, and a program holds the arrays
+    that its model closes over. So each model gets a copy of the function, and old copies go.
+    """
+    return jit(functools.wraps(function)(lambda *arguments: function(*arguments)))
+
+
+def model_jit(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """`jax.jit`, for a function whose first argument is a model that JAX takes as static."""
+
+    @functools.wraps(function)
+    def run(model: Hashable, *arguments: Any) -> _Result:
+        return jitted(function, model)(model, *arguments)
 
     return run
 

@@ -93,6 +93,11 @@ def _of_all_hosts(value: np.ndarray) -> np.ndarray:
     return np.asarray(multihost_utils.process_allgather(value))
 
 
+def of_first_host(value: np.ndarray) -> np.ndarray:
+    """The `value` that process 0 passes."""
+    return value if jax.process_count() == 1 else _of_all_hosts(value)[0]
+
+
 def agree(value: float) -> float:
     """The largest `value` of any process, so that all take the same branch. Also a barrier."""
     if jax.process_count() == 1:

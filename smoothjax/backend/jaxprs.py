@@ -101,6 +101,20 @@ def contains(jaxpr: core.Jaxpr, *primitives: str) -> bool:
     )
 
 
+def total_size(jaxpr: core.Jaxpr, sources: Sequence[core.Var]) -> int:
+    """How many numbers are computed from `sources`, counting each turn of a `scan`."""
+    reached, total = set(sources), 0
+    for equation in jaxpr.eqns:
+        if not any(isinstance(atom, core.Var) and atom in reached for atom in equation.invars):
+            continue
+        reached.update(equation.outvars)
+        bodies = core.jaxprs_in_params(equation.params)
+        inner = sum(total_size(body, body.invars) for body in bodies)
+        own = sum(getattr(atom.aval, "size", 0) for atom in equation.outvars)
+        total += max(own, inner * equation.params.get("length", 1))
+    return total
+
+
 def constants(closed: core.ClosedJaxpr) -> list[Any]:
     """Every array that the program holds, at any depth."""
     found = list(getattr(closed, "consts", ()))

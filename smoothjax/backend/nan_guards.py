@@ -1,4 +1,4 @@
-"""Keeping NaN alive on the CPU, so that a broken vote counts for no class.
+"""Keeping NaN alive, so that a broken vote counts for no class.
 
 The kernels that XLA borrows from other libraries take the maximum of NaN and a number to be the
 number. A ReLU inside one would turn NaN into 0.
@@ -14,7 +14,8 @@ from jax.extend import core
 from smoothjax.backend import jaxprs
 from smoothjax.backend.cpu_rewrites import materialized
 
-PRODUCTS = ("conv_general_dilated", "dot_general")  # oneDNN takes in what follows them.
+# oneDNN, cuDNN and cuBLAS take in what follows these.
+PRODUCTS = ("conv_general_dilated", "dot_general")
 # Before 0.12.1, JAX gives these to YNNPACK, with what precedes them.
 REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min") if jax.__version_info__ < (0, 12, 1) else ()
 

@@ -5,7 +5,7 @@ A policy steers speed and memory. It never changes the distribution of a vote.
 
 import contextlib
 import dataclasses
-import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -22,11 +22,13 @@ class Workload(NamedTuple):
 
     Attributes:
         largest_kernel: How many weights its largest convolution has.
+        activations: How many numbers its operations give for one input, all told.
     """
 
     input_size: int
     convolutional: bool
     largest_kernel: int = 0
+    activations: int = 0
 
 
 class Layout(NamedTuple):
@@ -64,9 +66,15 @@ class Policy:
         per_row = 4 * work.input_size * (128 if work.convolutional else 16)
         return max(1, min(2**14, self.memory // (4 * per_row)))
 
+    def gradient_rows(self, work: Workload) -> int:
+        """The most forward evaluations whose activations can wait for one backward pass."""
+        return max(1, self.memory // 2 // (4 * max(1, work.activations)))
+
     def draws(self, work: Workload, noisy_weights: int, shared: bool = True) -> int:
         """The most draws to make at once. Unless `shared`, each serves one input."""
-        return max(1, self.memory // 64 // max(1, noisy_weights))
+        most = max(1, self.memory // 64 // max(1, noisy_weights))
+        # vmap over kernels gives a convolution with a group for each draw.
+        return min(most, 32) if work.convolutional and noisy_weights else most
 
     def tile(self, work: Workload) -> int | None:
         """How many inputs of a block to pass through the model at a time, or None for all."""
@@ -93,11 +101,17 @@ class Policy:
 
     def tuned(self, function: Function, work: Workload, differentiated: bool = False) -> Function:
         """A forward pass, rearranged for this hardware."""
-        return function
+        if differentiated:
+            return function
+        return jaxprs.rewritten(function, nan_guards.around(nan_guards.PRODUCTS))
+
+    def kept_apart(self, product: jax.Array) -> jax.Array:
+        """A product of our own, which no library may fuse with a ReLU that would drop a NaN."""
+        return jax.lax.optimization_barrier(product)
 
     def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
         """`function` on one device, for arguments like these. JAX keeps the program."""
-        return jax.jit(function).lower(*arguments).compile()
+        return _lowered(function, arguments).compile()
 
     def compile_gradient(self, function: Function, work: Workload, *arguments: Any) -> Function:
         """`compile`, for a function that holds a backward pass."""
@@ -160,16 +174,19 @@ class CpuPolicy(Policy):
             function = jaxprs.rewritten(function, nan_guards.around(guarded))
         return function
 
+    def kept_apart(self, product: jax.Array) -> jax.Array:
+        return product  # `compile` checks that none was.
+
     def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
-        lowered = jax.jit(function).lower(*arguments)
+        lowered = _lowered(function, arguments)
         program = self._compiled(lowered, work)
         # `tuned` keeps oneDNN from hiding a NaN, except where `jaxprs.descend` cannot go.
         hides_nan = self._options(work) and compiling.has_onednn_relu(program)
         return lowered.compile() if hides_nan else program
 
     def compile_gradient(self, function: Function, work: Workload, *arguments: Any) -> Function:
-        tuned = _tuned_gradient(function) if work.convolutional else function
-        return self._compiled(jax.jit(tuned).lower(*arguments), work)
+        jit = _jit_gradient if work.convolutional else jax.jit
+        return self._compiled(_lowered(function, arguments, jit), work)
 
     def _compiled(self, lowered: jax.stages.Lowered, work: Workload) -> Function:
         if work.convolutional:
@@ -180,14 +197,20 @@ class CpuPolicy(Policy):
         return compiling.onednn_options() if work.convolutional and compiling.has_onednn() else {}
 
 
+def _lowered(function: Function, arguments: Any, jit: Any = jax.jit) -> jax.stages.Lowered:
+    if not inspect.isfunction(function):  # Keeping a method would keep its object, data and all.
+        return jit(function).lower(*arguments)
+    # The arguments' structure holds the model, which is static.
+    return compiling.jitted(function, jax.tree.structure(arguments), jit).lower(*arguments)
+
+
 def _reuse(work: Workload) -> int:
     """Each call of a convolution rearranges its kernel, so a large one should meet more images."""
     return 2 if work.largest_kernel > 2**18 else 1
 
 
-@functools.lru_cache(maxsize=8)  # JAX keeps a program only as long as its function lives.
-def _tuned_gradient(function: Function) -> Function:
-    return jaxprs.rewritten(function, cpu_rewrites.rewriter([], final=True))
+def _jit_gradient(function: Function) -> Any:
+    return jax.jit(jaxprs.rewritten(function, cpu_rewrites.rewriter([], final=True)))
 
 
 _chosen: list[Policy] = []

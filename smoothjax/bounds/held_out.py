@@ -35,6 +35,7 @@ def held_out_bound(
     delta: float = 0.04,
     alpha: float = 0.01,
     progress: bool = False,
+    tried: int = 1,
     **options: Any,
 ) -> list[Bound]:
     """Bound G's robust error from examples that played no part in choosing the model or noise.
@@ -42,19 +43,25 @@ def held_out_bound(
     Each of the m inputs is certified at alpha / m, so all certificates hold at once, however
     they are correlated. The bounds for all `radii` hold together, except with probability
     `delta + alpha`. `options` go to `certify`, and with `noise` the radii are in its norm. Data
-    that a loaded model was trained on is refused.
+    that the model is known to have been trained on is refused.
+
+    Args:
+        tried: How many models were compared on this data. `delta` and `alpha` are divided by it,
+            or by the count that a shipped model records, if that is larger.
     """
     split, radii = as_split(data), _checks.radii(radii)
     delta, alpha = _checks.probability("delta", delta), _checks.probability("alpha", alpha)
     sampling = {name: options.pop(name) for name in (*Sampling._fields, "noise") if name in options}
     g = Smoothed(model, params, sigma, weight_sigma, **sampling)
+    inputs.check_split(g.provenance, split)
     if g.was_trained_on(split):
         raise ValueError(
             "The model was trained on this data, so it is not held out and no bound would hold. "
             "Give data that training never saw."
         )
-    reached = certified_radii(key, g, split, n, alpha, progress, **options)
-    return from_radii(reached, radii, delta, alpha, n)
+    tried = max(_checks.whole("tried", tried), g.provenance.tried if g.provenance else 1)
+    reached = certified_radii(key, g, split, n, alpha / tried, progress, **options)
+    return from_radii(reached, radii, delta, alpha, n, tried)
 
 
 def certified_radii(
@@ -73,13 +80,13 @@ def certified_radii(
 
 
 def from_radii(
-    reached: np.ndarray, radii: Sequence[float], delta: float, alpha: float, n: int
+    reached: np.ndarray, radii: Sequence[float], delta: float, alpha: float, n: int, tried: int = 1
 ) -> list[Bound]:
     """The bounds, given each input's certified radius, or -1 where it is wrong or abstains."""
     m, bounds = len(reached), []
     for radius in radii:
         failures = int(np.count_nonzero(reached < radius))
-        value = float(confidence.upper_bound(failures, m, delta / len(radii)))
+        value = float(confidence.upper_bound(failures, m, delta / tried / len(radii)))
         terms = {"examples": m, "failures": failures, "observed": failures / m, "n": n}
-        bounds.append(Bound("held-out", radius, value, delta + alpha, terms))
+        bounds.append(Bound("held-out", radius, value, delta + alpha, terms | {"tried": tried}))
     return bounds

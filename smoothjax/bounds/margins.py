@@ -15,7 +15,7 @@ from smoothjax._types import (
     Params,
     WeightSigma,
 )
-from smoothjax.backend.compiling import standard_promotion
+from smoothjax.backend.compiling import model_jit, standard_promotion
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.data.splits import as_split
 from smoothjax.sampling import inputs
@@ -64,7 +64,7 @@ def margin_losses(
     return MarginLosses(*(sums / len(split)).tolist())
 
 
-@jax.jit
+@model_jit
 def _losses(
     function: NoisyForward, operands: Operands, keys: Keys, batch: Any, gamma: jax.Array
 ) -> jax.Array:

@@ -23,13 +23,16 @@ from smoothjax._types import (
     Params,
     WeightSigma,
 )
+from smoothjax.adapters import provenance
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.backend.policy import even_block
 from smoothjax.bounds.bound import Bound
 from smoothjax.certification.smoothed import Smoothed
-from smoothjax.data.splits import as_split
+from smoothjax.data import overlap
+from smoothjax.data.splits import Split, as_split
 from smoothjax.results.decisions import MAX_VOTES
 from smoothjax.sampling import inputs
+from smoothjax.sampling.streams import Stream
 from smoothjax.sampling.voter import warn_of_lost_votes
 from smoothjax.sampling.weight_noise import resolve_scales
 
@@ -125,7 +128,10 @@ def pac_bayes_bound(
     delta = _checks.probability("delta", delta)
     delta_votes = _checks.probability("delta_votes", delta_votes)
     m = _checks.whole("The number of examples", len(split), minimum=8)
-    voter = Smoothed(model, params, sigma, weight_sigma).ballot(split.inputs([0])).voter
+    _check_prior(model, prior, split)
+    g = Smoothed(model, params, sigma, weight_sigma)
+    inputs.check_split(g.provenance, split)
+    voter = g.ballot(split.inputs([0])).voter
     labels = inputs.as_labels(split.labels, m, voter.model.forward.num_classes)
     kl = gaussian_kl(model, params, prior, weight_sigma)
 
@@ -136,13 +142,28 @@ def pac_bayes_bound(
             rows = np.arange(first, min(first + group, m))
             x = split.inputs(rows)
             inputs.check_values(x, sigma)
-            counts = voter.count(
-                jax.random.fold_in(key, index), x, range(n), layout, advance=advance
-            )
+            stream = Stream(jax.random.fold_in(key, index))
+            counts = voter.count(stream, x, range(n), layout, advance=advance)
             warn_of_lost_votes(counts, n)
             wrong[rows] = n - counts[np.arange(len(rows)), labels[rows]]
     bounds = from_votes(wrong, n, group, kl, radii, sigma, delta / tried, delta_votes / tried)
     return [bound._replace(failure_probability=delta + delta_votes) for bound in bounds]
+
+
+def _check_prior(model: Model, prior: Params, split: Split) -> None:
+    """Refuse a prior that is missing, or that is known to have seen the bound's examples."""
+    # Where `params` lacks weights, a module's own stand in, and those may be the trained ones.
+    given = sum(np.size(leaf) for leaf in jax.tree.leaves(adapters.weights_of(prior)))
+    if not given or given < sum(w.size for w in adapters.adapt(model, prior).weights):
+        raise ValueError(
+            "prior holds no weights. Give weights that never saw this data, shaped like params "
+            "(for NNX and Equinox, a module), or let train_posterior make them."
+        )
+    if overlap.seen(split, provenance.training_data_of(adapters.adapt(model, prior).weights)):
+        raise ValueError(
+            "The prior was trained on this data, so no bound would hold. Give examples that it "
+            "never saw, or let train_posterior split the data."
+        )
 
 
 def from_votes(

@@ -4,14 +4,14 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from smoothjax import _checks, _files, _signals, _trees
+from smoothjax import _checks, _files, _schemas, _signals, _trees
 from smoothjax._progress import progress_bar
 from smoothjax._types import Data, Key, Model, Params, WeightSigma
 from smoothjax.adapters.forward import evaluate
@@ -29,7 +29,7 @@ from smoothjax.results.decisions import Rule
 from smoothjax.results.writing import LogWriter
 from smoothjax.sampling import inputs
 from smoothjax.sampling.noisy import NoisyModel
-from smoothjax.sampling.voter import Streams
+from smoothjax.sampling.streams import EVERYONE, Streams, group_size, secret_key
 from smoothjax.sampling.weight_noise import level_to_sigma
 
 
@@ -44,7 +44,7 @@ class _Output(NamedTuple):
 
 @standard_promotion
 def certify_dataset(
-    key: Key,
+    key: Key | None,
     model: Model,
     params: Params,
     data: Data,
@@ -77,6 +77,7 @@ def certify_dataset(
     unbroken run. Other settings, weights or data are refused. See `certify` for most arguments.
 
     Args:
+        key: None takes a `secret_key`, or on a resume the key that the log stores.
         data: A pair (x, labels), or a split from `load_dataset`.
         weight_sigma: As in `certify`, or a relative level such as "2%".
         radius: Decide this one radius as `certify_at` does, with at most `n` votes.
@@ -104,7 +105,7 @@ def certify_dataset(
         procedure = procedures.stopping_early(sigma, test, grid=True)
     else:
         procedure = procedures.certifying(sigma, kind, n0, Rule(n, alpha, formula, runner_up))
-    key, split = inputs.as_key(key), as_split(data)
+    split = as_split(data)
     output = _Output(Path(out), overwrite, checkpoint_seconds, progress)
     chosen = _as_indices(indices, len(split))
     shards = _checks.whole("The number of shards", shard[1], maximum=len(chosen))
@@ -112,6 +113,7 @@ def certify_dataset(
 
     with claim(output.path) if devices.is_writer() else contextlib.nullcontext():
         stored = LogWriter.settings_to_resume(output.path, overwrite)
+        key = _own_key(stored) if key is None else inputs.as_key(key)
         level = parse_level(weight_sigma) if isinstance(weight_sigma, str | int | float) else None
         if level is not None:
             # A run ends with the noise that began it, and release 0.1 always took the last axis.
@@ -127,18 +129,24 @@ def certify_dataset(
             batch_size=batch_size,
             precision=precision,
         )
-        data_sha256 = split.digest(chosen, _inspector(g))
+        inputs.check_split(g.provenance, split)
+        data_sha256 = split.digest(chosen, lambda x: inputs.check_values(x, g.sigma, g.noise))
         sample = chosen[np.arange(min(16, len(chosen))) * len(chosen) // min(16, len(chosen))]
         voter, x, _ = g.ballot(split.inputs(sample))
         if sampler == "auto" and stored:  # A faster one may apply by now.
             voter = voter.preferring(stored["sampler"])
         inputs.as_labels(split.labels, len(split), voter.model.forward.num_classes)
+        levels = fingerprints.describe_levels(voter.model) if level is None else {}
         level = f"tree {_trees.digest(g.scales)[:16]}" if level is None else level
+        group = group_size(procedure.settings["n"])
+        if stored:  # In a log that records no groups, all inputs share their draws.
+            group = stored.get("group_size") or EVERYONE
         meta = {
             "format_version": logs.format_version(noise),
             "kind": procedure.kind,
             "settings": procedure.settings | {"weight_sigma": level, "precision": precision},
             "seed": jax.random.key_data(key).tolist(),
+            "group_size": group,
             "indices": logs.pack_indices(chosen),
             "shard": [first, shards],
             "data_sha256": data_sha256,
@@ -148,11 +156,13 @@ def certify_dataset(
             "input_size": math.prod(split.input_shape),
             "units": f"{norms.LABELS[kind.norm]} distance {split.units}",
             **fingerprints.describe(key, voter, x),
-            **(info or {}),
+            **levels,
         }
-        task = Task(voter, Streams.of(key), split, procedure, len(chosen[first::shards]))
-        writer, saved = _open(output, json.loads(json.dumps(meta)), stored, task)
-        worked = writer.done < task.planned
+        _files.check_extra("info", info or {}, meta, _schemas.LogEntries)
+        positions = range(first, len(chosen), shards)
+        task = Task(voter, Streams.of(key, group), split, procedure, chosen, positions)
+        writer, saved = _open(output, json.loads(json.dumps(meta | (info or {}))), stored, task)
+        worked = writer.done < len(positions)
         _fill(writer, saved, task, output)
         devices.agree(0)
         log = logs.read_log(output.path)
@@ -178,17 +188,12 @@ def _as_indices(indices: Any, size: int) -> np.ndarray:
     return chosen.astype(np.int64)
 
 
-def _inspector(g: Smoothed) -> Callable[[np.ndarray], None]:
-    """A check for each block of inputs, so that a bad one stops the run before it starts."""
-
-    def inspect(x: np.ndarray) -> None:
-        if g.provenance and g.provenance.binding:
-            inputs.check_shape(g.provenance, x.shape[1:])
-            if message := inputs.range_mismatch(g.provenance, x):
-                raise ValueError(message)
-        inputs.check_values(x, g.sigma, g.noise)
-
-    return inspect
+def _own_key(stored: dict[str, Any] | None) -> Key:
+    """The key that a log was begun with, or a secret one for a new log."""
+    if stored is None:
+        return secret_key()
+    kind = stored["generator"].partition(",")[0]
+    return jax.random.wrap_key_data(jax.numpy.array(stored["seed"], np.uint32), impl=kind)
 
 
 def _open(
@@ -216,7 +221,7 @@ def _open(
 
 def _fill(writer: LogWriter, saved: dict[str, Any] | None, task: Task, output: _Output) -> None:
     """Write the planned rows that are still missing."""
-    planned, done, votes = logs.planned_indices(writer.meta), writer.done, task.procedure.votes
+    planned, done, votes = task.positions, writer.done, task.procedure.votes
     last_saved = time.monotonic()
 
     def tick(made: int) -> None:
@@ -228,20 +233,20 @@ def _fill(writer: LogWriter, saved: dict[str, Any] | None, task: Task, output: _
                 writer.save_partial(journal.state())
             last_saved = time.monotonic()
         if signal:
-            raise _signals.Interrupted(signal, output.overwrite)
+            raise _signals.Interrupted.after_saving(signal, output.overwrite)
 
     worth = votes or 1
     bar = progress_bar(task.procedure.kind, len(planned) * worth, output.progress, done * worth)
     with _signals.deferred() as received, bar as advance:
         while done < len(planned):
-            ids = planned[done : done + (saved["inputs"] if saved else task.block)]
-            journal = Journal(task, ids, saved)
+            block = planned[done : done + (saved["inputs"] if saved else task.block)]
+            journal = Journal(task, block, saved)
             advance(journal.votes if votes else 0)
             columns = journal.rows(tick)
             if devices.is_writer():
                 writer.append(columns, journal.seconds)
-            advance(0 if votes else len(ids))
-            done, saved, last_saved = done + len(ids), None, time.monotonic()
+            advance(0 if votes else len(block))
+            done, saved, last_saved = done + len(block), None, time.monotonic()
 
 
 def _diagnose(log: logs.Log, model: NoisyModel, x: np.ndarray, labels: np.ndarray) -> logs.Log:

@@ -9,33 +9,44 @@ import numpy as np
 from smoothjax.backend.policy import Layout
 from smoothjax.certification.procedures import Columns, Procedure
 from smoothjax.data import Split
-from smoothjax.sampling.voter import Streams, Voter
+from smoothjax.sampling.streams import Streams
+from smoothjax.sampling.voter import Voter
 
 
 class Task(NamedTuple):
     """What decides the rows of a log.
 
     Attributes:
-        planned: How many rows the log is to have.
+        ids: The examples of the whole run, in the order that forms the groups which share draws.
+        positions: Those places in `ids` that this log is to hold.
     """
 
     voter: Voter
     streams: Streams
     split: Split
     procedure: Procedure
-    planned: int
+    ids: np.ndarray
+    positions: range
+
+    @property
+    def sharing(self) -> int:
+        """The most rows of this log that share their draws."""
+        return -(-self.streams.estimation.group_size // self.positions.step)
 
     @property
     def block(self) -> int:
-        """Inputs a block. With early stopping, a large one keeps batches full as they drop out."""
-        inputs = self.voter.layout(self.planned, self.procedure.settings["n"]).inputs
-        return inputs if self.procedure.votes else max(inputs, 256)
+        """How many inputs are certified, and then written, together."""
+        inputs = self.voter.layout(len(self.positions), self.procedure.settings["n"]).inputs
+        if not self.procedure.votes:  # Inputs drop out, and a large block keeps the batches full.
+            inputs = max(inputs, 256)
+        return inputs if inputs < self.sharing else inputs - inputs % self.sharing
 
     def layout(self, rows: int, votes: int) -> Layout:
         """The step for a request."""
         if self.procedure.votes:
-            return self.voter.layout(self.planned, self.procedure.settings["n"])
-        return self.voter.shrunk_layout(self.block, rows, votes)
+            size, n = len(self.positions), self.procedure.settings["n"]
+            return self.voter.layout(size, n, self.sharing)
+        return self.voter.shrunk_layout(self.block, rows, votes, self.sharing)
 
 
 class Journal:
@@ -45,8 +56,10 @@ class Journal:
     makes the same requests, and gets the old votes back without sampling them.
     """
 
-    def __init__(self, task: Task, ids: np.ndarray, saved: dict[str, Any] | None = None) -> None:
-        self._task, self._ids, self._x = task, ids, task.split.inputs(ids)
+    def __init__(self, task: Task, positions: Any, saved: dict[str, Any] | None = None) -> None:
+        self._task, self._positions = task, np.asarray(positions)
+        self._ids = task.ids[self._positions]
+        self._x = task.split.inputs(self._ids)
         stages = saved["stages"] if saved else []
         self._stages = [(np.array(done, int), np.array(counts, int)) for done, counts in stages]
         self._began = time.monotonic() - (saved["seconds"] if saved else 0)
@@ -77,12 +90,15 @@ class Journal:
             while (left := np.flatnonzero(done < len(draws))).size:
                 # After a change of batch size, rows may have come different distances.
                 start = int(done[left[0]])
-                group = left[done[left] == start][: layout.inputs]
-                block = task.streams[stream], self._x[rows[group]], self._ids[rows[group]]
-                for made, more in task.voter.chunks(*block, draws[start:], layout):
-                    done[group] += made
-                    counts[group] += more
-                    tick(made * len(group))
+                level = left[done[left] == start]
+                positions = self._positions[rows[level]]
+                for key, block in task.streams[stream].blocks(positions, layout.inputs):
+                    part = level[block]
+                    x, ids = self._x[rows[part]], self._ids[rows[part]]
+                    for made, more in task.voter.chunks(key, x, ids, draws[start:], layout):
+                        done[part] += made
+                        counts[part] += more
+                        tick(made * len(part))
             return counts
 
         labels = task.split.labels[self._ids]

@@ -15,7 +15,7 @@ from smoothjax._progress import progress_bar
 from smoothjax._types import Counts, Inputs, Key, Logits, Model, Params, WeightSigma
 from smoothjax.adapters import forward, probe
 from smoothjax.backend import devices, policy
-from smoothjax.backend.compiling import standard_promotion
+from smoothjax.backend.compiling import model_jit, standard_promotion
 from smoothjax.certification import on_host
 from smoothjax.certification.outcomes import Certificate, CertifiedRadii, Decision
 from smoothjax.certification.sequential import Budget, SequentialTest
@@ -26,7 +26,8 @@ from smoothjax.results.decisions import MAX_VOTES, Rule
 from smoothjax.sampling import inputs
 from smoothjax.sampling.explanation import Explanation, explain
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
-from smoothjax.sampling.voter import Sampling, Streams, Voter, warn_of_lost_votes
+from smoothjax.sampling.streams import Stream, Streams, group_size
+from smoothjax.sampling.voter import Sampling, Voter, warn_of_lost_votes
 from smoothjax.sampling.weight_noise import WeightNoise, level_to_sigma, resolve_scales
 
 
@@ -84,6 +85,7 @@ class Smoothed:
         self._state = jax.tree.map(_trees.snapshot, self.classifier.state)
         arrays = sigma, self.scales, self.classifier.weights, self._state
         self._holds_tracers = _trees.is_traced(arrays)
+        self._differentiable: dict[Any, NoisyModel] = {}
         self._voters: dict[Any, Voter] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -109,7 +111,7 @@ class Smoothed:
         rule = Rule(n, alpha, formula, runner_up).checked(self.noise)
         if not _trees.is_traced(self.sigma):
             _checks.positive("sigma", self.sigma)
-        streams = Streams.of(key)
+        streams = Streams.of(key, group_size(rule.n))
         ballot = self.ballot(x, streams)
         with _counter(ballot, "certify", (n0, rule.n), progress) as count:
             selected = count(streams.selection, n0).argmax(-1)
@@ -120,7 +122,7 @@ class Smoothed:
     def sample_votes(self, key: Key, x: Inputs, n: int = 100_000, progress: bool = False) -> Counts:
         """Counts of `n` votes on each input: the estimation votes of `certify`."""
         n = _checks.whole("n", n, maximum=MAX_VOTES)
-        streams = Streams.of(key)
+        streams = Streams.of(key, group_size(n))
         ballot = self.ballot(x, streams)
         with _counter(ballot, "vote", (n,), progress) as count:
             counts = count(streams.estimation, n)
@@ -169,20 +171,23 @@ class Smoothed:
     def logits(self, key: Key, x: Inputs) -> Logits:
         """f(w + u, x + v) for one draw, which the rows share. It works under jit, vmap and grad."""
         x = inputs.as_inputs(x)
-        known = self._voters.get((x.shape[1:], x.dtype))
-        if known is None and not self._is_traced(None, x):
-            known = self.ballot(x, quiet=True).voter
-        model = known.model if known else self.noisy_model(x)
+        if (model := self._differentiable.get((x.shape[1:], x.dtype))) is None:
+            if self._is_traced(None, x):
+                model = self.noisy_model(x, differentiated=True)
+            else:
+                model, _ = self.checked(x, quiet=True, differentiated=True)
+                self._differentiable[x.shape[1:], x.dtype] = model
         with jax.default_matmul_precision(self.sampling.precision):
             return _logits(model.function, model.operands, inputs.as_key(key), x)
 
     @standard_promotion
-    def checked(self, x: Inputs, quiet: bool = False) -> tuple[NoisyModel, Any]:
+    def checked(
+        self, x: Inputs, quiet: bool = False, differentiated: bool = False
+    ) -> tuple[NoisyModel, Any]:
         """The model and the inputs, checked on this host alone, for work other than voting."""
         if self._is_traced(None, x := self._inputs(x, quiet)):
             raise TypeError("This searches on the host. Call it outside jax.jit.")
-        _rows_are_independent(model := self.noisy_model(x), x[0])
-        return model, x
+        return self._probed(x, differentiated), x
 
     @standard_promotion
     def ballot(self, x: Inputs, streams: Streams | None = None, quiet: bool = False) -> Ballot:
@@ -204,12 +209,15 @@ class Smoothed:
 
     def explain(self, x: Inputs) -> Explanation:
         """Which weights take the fast path for inputs like `x`, and why the others do not."""
-        voter = self.ballot(x, quiet=True).voter
-        return explain(voter.model, voter.name)
+        voter, x, _ = self.ballot(x, quiet=True)
+        found = explain(voter.model, voter.name)
+        if found.input_shortcut and voter.declines(x).any():
+            return found._replace(input_shortcut=False)
+        return found
 
     def was_trained_on(self, split: Split) -> bool:
-        """Whether the model came from a checkpoint that knows `split` as its training data."""
-        return bool(self.provenance and overlap.seen(split, self.provenance.training_data))
+        """Whether `split` holds data that the model is known to have seen."""
+        return overlap.seen(split, self.classifier.training_data)
 
     def _inputs(self, x: Inputs, quiet: bool) -> Inputs:
         x = inputs.as_inputs(x)
@@ -226,19 +234,24 @@ class Smoothed:
         staged = _trees.inside_jit() if streams is None else _trees.is_traced(streams)
         return staged or self._holds_tracers or _trees.is_traced(x)
 
-    def noisy_model(self, x: Inputs) -> NoisyModel:
+    def noisy_model(self, x: Inputs, differentiated: bool = False) -> NoisyModel:
         """The model traced for inputs like `x`, with no check of their values."""
         weights, scales = self.classifier.weights, self.scales
-        traced = forward.trace(self.classifier, x.shape[1:], x.dtype)
+        traced = forward.trace(self.classifier, x.shape[1:], x.dtype, differentiated)
         function = NoisyForward(traced, WeightNoise.of(weights, scales), self.noise)
         operands = Operands(
             weights, scales, self._state, jnp.asarray(self.sigma, x.dtype), self._table
         )
         return NoisyModel(self.classifier, function, operands, x.shape[1:])
 
-    def _voter(self, x: Inputs) -> Voter:
-        model = self.noisy_model(x)
+    def _probed(self, x: Inputs, differentiated: bool = False) -> NoisyModel:
+        model = self.noisy_model(x, differentiated)
+        self.classifier.check_near(x, self.sigma, self.noise.reach)
         _rows_are_independent(model, x[0])
+        return model
+
+    def _voter(self, x: Inputs) -> Voter:
+        model = self._probed(x)
         devices.require_same(
             lambda: {
                 "sigma": (self.sigma, type(self.noise).__name__),
@@ -253,7 +266,8 @@ class Smoothed:
     def _stop_early(
         self, key: Key, x: Inputs, test: SequentialTest, progress: bool
     ) -> CertifiedRadii:
-        streams = Streams.of(key)
+        group = group_size(test.budget.max_n)
+        streams = Streams.of(key, group)
         voter, x, valid = self.ballot(x, streams)
         if valid is not None:
             raise TypeError("Early stopping drops inputs as it goes, so it cannot run in jax.jit.")
@@ -264,7 +278,7 @@ class Smoothed:
                 nonlocal undecided
                 advance(undecided - len(rows))
                 undecided = len(rows)
-                layout = voter.shrunk_layout(len(x), len(rows), len(draws))
+                layout = voter.shrunk_layout(len(x), len(rows), len(draws), group)
                 return voter.count(streams[stream], x, draws, layout, rows)
 
             found = test.run(count, len(x))
@@ -272,7 +286,7 @@ class Smoothed:
         return found
 
 
-@jax.jit
+@model_jit
 def _logits(function: NoisyForward, operands: Operands, key: Key, x: Inputs) -> Logits:
     return function.logits(function.prepare(operands), key, x)
 
@@ -294,15 +308,15 @@ def _rows_are_independent(model: NoisyModel, row: Any) -> Any:
 @contextlib.contextmanager
 def _counter(
     ballot: Ballot, label: str, votes: Sequence[int], progress: bool
-) -> Iterator[Callable[[Key, int], Counts]]:
+) -> Iterator[Callable[[Stream, int], Counts]]:
     """Yield `(stream, n) -> counts`, with one layout and one progress bar for all the `votes`."""
     voter, x, valid = ballot
-    layout = voter.layout(len(x), max(votes))
     with progress_bar(label, len(x) * sum(votes), progress and valid is None) as advance:
 
-        def count(stream: Key, n: int) -> Counts:
-            if valid is None:
-                return voter.count(stream, x, range(n), layout, advance=advance)
-            return jnp.where(valid[:, None], voter.count_traced(stream, x, range(n), layout), 0)
+        def count(stream: Stream, n: int) -> Counts:
+            if valid is not None:
+                return jnp.where(valid[:, None], voter.count_traced(stream, x, range(n)), 0)
+            layout = voter.layout(len(x), max(votes), stream.group_size)
+            return voter.count(stream, x, range(n), layout, advance=advance)
 
         yield count

@@ -13,6 +13,7 @@ from smoothjax.adapters import Classifier, provenance
 from smoothjax.backend import devices
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.checkpoints import pretrained, store
+from smoothjax.data import overlap
 from smoothjax.models import registry
 from smoothjax.noise import named
 from smoothjax.noise.levels import Level, parse_level
@@ -70,7 +71,11 @@ def save_model(
         "noise": noise,
         "norm": named(noise).norm,
     }
-    store.write(manifest, {**(extra or {}), **info, **layout}, arrays)
+    extra = {name: value for name, value in (extra or {}).items() if name != "format_version"}
+    _files.check_extra("extra", extra, (), _schemas.SavedModel)
+    if seen := classifier.training_data | overlap.from_json(extra.get("training_data", [])):
+        info["training_data"] = overlap.to_json(seen)
+    store.write(manifest, {**extra, **info, **layout}, arrays)
 
 
 def load_model(
@@ -99,7 +104,8 @@ def open_classifier(
     """`load_model`, in the form that the library works on."""
     saved, info = pretrained.read(path) if pretrained.is_name(path) else _read(Path(path))
     info = {"noise": "gaussian", "norm": "l2"} | info
-    known = provenance.from_info(info)
+    known, training = provenance.from_info(info), info.get("training")
+    started_from = training.get("starting_weights") if isinstance(training, dict) else None
     if model is None and info["architecture"] is None:
         raise NeedsModelError(
             f"{path} holds the weights of a user-defined module. Pass that module: "
@@ -110,7 +116,9 @@ def open_classifier(
             model = registry.from_description(info["architecture"]).clone(provenance=known)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{Path(path) / MANIFEST} is corrupt ({error!r}).") from error
-        return adapters.adapt(model, jax.device_put(saved)), info
+        classifier = adapters.adapt(model, jax.device_put(saved))
+        adapters.note_training_data(classifier, known.training_data, started_from)
+        return classifier, info
     adapter, framework = adapters.adapter_for(model, template), info.get("framework", "linen")
     try:
         if framework != adapter.framework and (framework, adapter.framework) != (
@@ -122,6 +130,7 @@ def open_classifier(
     except ValueError as error:
         raise ValueError(f"The model does not fit the weights in {path}: {error}") from error
     provenance.remember(classifier.variables, known)
+    adapters.note_training_data(classifier, known.training_data, started_from)
     return classifier, info
 
 

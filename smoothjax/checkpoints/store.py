@@ -100,8 +100,12 @@ def read_arrays(manifest: Path, content: Mapping[str, Any]) -> Any:
         try:
             yield
         except Exception as error:  # Orbax and TensorStore raise many unrelated types.
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EACCES):
-                raise
+            if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT):
+                raise OSError(
+                    error.errno,
+                    f"Cannot read the checkpoint in {manifest.parent} through a copy in "
+                    f"{tempfile.gettempdir()}: {error.strerror}",
+                ) from error
             reason = str(error)[:120]
             raise ValueError(
                 f"The checkpoint in {manifest.parent} is corrupt ({reason})."

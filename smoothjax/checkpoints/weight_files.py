@@ -15,6 +15,9 @@ from smoothjax import _files
 SUFFIXES = (".safetensors", ".pth", ".pth.tar", ".pt", ".bin")
 
 
+_SAFE_TORCH = (2, 10)  # as in the extra `torch`
+
+
 class WeightFile(NamedTuple):
     tensors: dict[str, np.ndarray]
     arch: str | None  # as locuslab's checkpoints record it
@@ -72,6 +75,11 @@ def _read_torch(path: Path) -> WeightFile:
         raise ValueError(
             f'Reading {path} needs PyTorch: pip install ".[torch]" in the smoothjax checkout.'
         ) from error
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _SAFE_TORCH:
+        raise ValueError(
+            f"PyTorch {torch.__version__} can run code from a file that it reads, so {path} is "
+            'left unread. Upgrade it with pip install ".[torch]", or use a safetensors file.'
+        )
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             _files.check_size(sum(member.file_size for member in archive.infolist()), str(path))

@@ -28,9 +28,14 @@ def bound(
     n: Annotated[int, Option("--N", "--n", help="Votes for each example.")] = 10_000,
     gamma: Annotated[float, Option(help="The margin in the paper's bound.")] = 1.0,
     tried: Annotated[
-        int, Option(min=1, help="How many models or priors were compared on this data.")
+        int,
+        Option(
+            min=1,
+            help="How many models or priors were compared on this data. "
+            "A shipped model knows its own count.",
+        ),
     ] = 1,
-    seed: options.Seed = 0,
+    seed: options.SecretSeed = None,
     as_json: options.Json = False,
     arch: options.Arch = None,
     normalization: options.Normalization = None,
@@ -54,7 +59,7 @@ def bound(
       smoothjax bound model --radii 0.25,0.5 --tried 64
     """
     options.start_jax()
-    from smoothjax import _checks, bounds
+    from smoothjax import _checks, bounds, secret_key
     from smoothjax.cli import opening
     from smoothjax.data.sources import NAMED
     from smoothjax.results import tables
@@ -75,7 +80,8 @@ def bound(
         raise ValueError(
             "A PAC-Bayes bound holds for the prior's noise levels only. Leave them unset."
         )
-    wanted, key = options.numbers("--radii", radii), defaults.key_for("bound", seed)
+    wanted = options.numbers("--radii", radii)
+    key = secret_key() if seed is None else defaults.key_for("bound", seed)
     delta, reading = (
         _checks.probability("--delta", delta),
         options.Reading(str(dataset), image_size, value_range, label),
@@ -119,8 +125,9 @@ def bound(
             wanted,
             sigma=sigma,
             weight_sigma=opened.noise(weight_sigma),
-            delta=0.8 * delta / tried,
-            alpha=0.2 * delta / tried,
+            delta=0.8 * delta,
+            alpha=0.2 * delta,
+            tried=tried,
             noise=noise,
             **common,
         )

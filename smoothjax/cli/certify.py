@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from smoothjax._reporting import say
 from smoothjax.cli import options
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def certify(
     radii: Annotated[
         str | None, Option(help="Decide only these radii, such as 0.25,0.5, in the same way.")
     ] = None,
-    seed: options.Seed = 0,
+    seed: options.SecretSeed = None,
     shard: Shard = None,
     overwrite: options.Overwrite = False,
     sampler: Sampler = "auto",
@@ -114,7 +115,7 @@ def predict(
     split: options.SplitName = "test",
     n: Votes = 100_000,
     alpha: Alpha = 0.001,
-    seed: options.Seed = 0,
+    seed: options.SecretSeed = None,
     shard: Shard = None,
     overwrite: options.Overwrite = False,
     sampler: Sampler = "auto",
@@ -162,7 +163,7 @@ class _Job:
     outfile: Path
     weight_sigma: str | None
     noise: str | None
-    seed: int
+    seed: int | None
 
     def run(self, settings: dict[str, Any], how: dict[str, Any]) -> None:
         """Print `settings`, and give them and `how` to `certify_dataset`."""
@@ -184,12 +185,13 @@ class _Job:
         level, origin = self._weight_noise(opened, how["overwrite"])
         noise = level if isinstance(level, str | float) else "the prior's relative level"
         what = opened.examples_of(data, self.split)
-        print(f"{len(indices):,} {what} of {dataset}, with {sj.devices.describe()}:")
-        more = {"seed": self.seed, "shard": self.shard, "weight_sigma": f"{noise} ({origin})"}
-        print(options.settings_line(**settings, **more), flush=True)
+        say(f"{len(indices):,} {what} of {dataset}, with {sj.devices.describe()}:")
+        seed = "secret" if self.seed is None else self.seed
+        more = {"seed": seed, "shard": self.shard, "weight_sigma": f"{noise} ({origin})"}
+        say(options.settings_line(**settings, **more))
         info = {"dataset": defaults.dataset_name(dataset), "split": self.split}
         log = sj.certify_dataset(
-            defaults.key_for("certify", self.seed),
+            None if self.seed is None else defaults.key_for("certify", self.seed),
             opened.model,
             opened.params,
             data,
@@ -227,4 +229,5 @@ class _Job:
                 "or give a level."
             )
         model = opened.model, opened.params
-        return defaults.tolerated_sigma(self.seed, *model, dataset, training), "auto"
+        # The search needs no secret, and every shard must find the same level.
+        return defaults.tolerated_sigma(self.seed or 0, *model, dataset, training), "auto"

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from smoothjax._reporting import say
 from smoothjax.cli import options
 
 
@@ -56,7 +57,7 @@ def import_weights(
         extra={"imported_from": Path(weights).name, "image_size": opened.info["image_size"]},
         overwrite=overwrite,
     )
-    print(
+    say(
         f"Saved a {type(model).__name__} with {model.num_classes} classes in {outdir}. It takes "
         f"inputs in [0, 1], and normalises them with mean {model.mean} and std {model.std}."
     )

@@ -1,6 +1,7 @@
 """A command's MODEL and DATASET arguments, opened."""
 
 import dataclasses
+import functools
 import importlib
 import os
 import re
@@ -8,18 +9,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from smoothjax import _checks, adapters
 from smoothjax._types import Model, Params
+from smoothjax.adapters.forward import trace
 from smoothjax.checkpoints import folders, importing, pretrained, weight_files
 from smoothjax.cli.options import Reading, ignored
 from smoothjax.data import ArraySplit, Expected, Split, load_dataset, overlap
-from smoothjax.data.folders import FolderSplit, require_plain_order
 from smoothjax.data.images import ImageSplit
 from smoothjax.data.sources import NAMED
 from smoothjax.models import registry
 from smoothjax.noise.levels import parse_level
+from smoothjax.sampling import inputs
 from smoothjax.sampling.weight_noise import level_to_sigma
 from smoothjax.training.posterior import stored_weight_sigma
 
@@ -45,12 +45,22 @@ class OpenedModel:
     weight_sigma: Any = None
     own: tuple[Model, Params] = (None, None)
 
+    @functools.cached_property
+    def classifier(self) -> adapters.Classifier:
+        return adapters.adapt(self.model, self.params)
+
     def data(self, reading: Reading, split: str) -> Split:
+        """A split to evaluate the model on. Every command's inputs are checked here."""
+        data = self.read(reading, split)
+        inputs.check_split(self.classifier.provenance, data)
+        return data
+
+    def read(self, reading: Reading, split: str) -> Split:
         """A split, read the way this model's training data was."""
         info = self.info
         expected = Expected(
             tuple(info["input_shape"]) if info.get("input_shape") else None,
-            getattr(self.model, "num_classes", None),
+            self._count_classes,
             tuple(info["classes"]) if info.get("classes") else None,
             info.get("image_size"),
             training_range=training_range(info),
@@ -61,15 +71,15 @@ class OpenedModel:
                 "The model was trained in the table's own units. Train it with --standardize too, "
                 "or leave that out."
             )
-        data = read_data(reading, split, expected, like)
-        if isinstance(data, FolderSplit) and data.by_sorting:
-            require_plain_order(data.classes or (), reading.dataset)
-        return data
+        return read_data(reading, split, expected, like)
+
+    def _count_classes(self, shape: tuple[int, ...]) -> int:
+        own = getattr(self.model, "num_classes", None)
+        return own or trace(self.classifier, shape).num_classes
 
     def examples_of(self, data: Split, split: str) -> str:
         """What to call the examples of `data`, which was read as this split."""
-        known = adapters.adapt(self.model, self.params).provenance
-        if known and overlap.seen(data, known.training_data):
+        if overlap.seen(data, self.classifier.training_data):
             return "training examples (the model was trained on them)"
         return "examples (there are no splits)" if data.undivided else f"{split} examples"
 
@@ -178,10 +188,9 @@ def from_factory(name: str) -> OpenedModel:
 
 def require_scaled_images(split: Split, dataset: str) -> None:
     """Refuse to train on float images far outside [0, 1], where sigma would mean something else."""
-    if isinstance(split, ArraySplit) and split.input_range is None and split.x.ndim == 4:
-        low, high = float(np.min(split.x)), float(np.max(split.x))
-        if low < -1 / 3 or high > 4 / 3:
-            raise ValueError(
-                f"The images in {dataset} range over [{low:g}, {high:g}], not [0, 1]. State their "
-                "range, for example --range 0,255, and do not standardise them: the model does."
-            )
+    floats = isinstance(split, ArraySplit) and split.input_range is None and split.x.ndim == 4
+    if floats and inputs.is_far_outside((0, 1), x := split.inputs(slice(None))):
+        raise ValueError(
+            f"The images in {dataset} range over [{x.min():g}, {x.max():g}], not [0, 1]. State "
+            "their range, for example --range 0,255, and do not standardise them: the model does."
+        )

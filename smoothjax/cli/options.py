@@ -45,6 +45,13 @@ Normalization = Annotated[
     ),
 ]
 Seed = Annotated[int, Option(help="Decides every random draw.")]
+SecretSeed = Annotated[
+    int | None,
+    Option(
+        help="Makes the run repeatable, and its noise known to whoever knows the seed. By default "
+        "the key is a secret one from the operating system."
+    ),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
 ImageSize = Annotated[int | None, Option(min=1, help="Resize and crop images to this square.")]
 ValueRange = Annotated[

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from smoothjax._reporting import say
 from smoothjax.cli import options
 
 
@@ -135,7 +136,9 @@ def train(
         start = None if Path(init).is_file() else opening.open_model(init, arch if own else None)
         if start is None or not (own or type(start.model) is type(blank)) or prior:
             raise ValueError(f"--init needs a saved {arch} model, and cannot go with --prior.")
-        split, model, params = start.data(reading, "train"), start.model, start.params
+        split, model, params = start.read(reading, "train"), start.model, start.params
+        if start.info.get("input_range"):
+            opening.require_scaled_images(split, dataset)
         model = model.clone(**fields) if fields else model
         image_size = image_size or start.info.get("image_size")
         limits = reading.limits or opening.training_range(start.info)
@@ -145,8 +148,8 @@ def train(
         opening.require_scaled_images(split, dataset)
         model = own.model if own else defaults.new_model(arch, dataset, split, sigma, **fields)
         params, limits = own and own.params, reading.limits
-    print(f"Training {arch} on {len(split):,} examples of {dataset}, with {sj.devices.describe()}:")
-    print(options.settings_line(**dataclasses.asdict(chosen), seed=seed), flush=True)
+    say(f"Training {arch} on {len(split):,} examples of {dataset}, with {sj.devices.describe()}:")
+    say(options.settings_line(**dataclasses.asdict(chosen), seed=seed))
 
     info = {"dataset": defaults.dataset_name(dataset), "image_size": image_size}
     common: dict[str, Any] = {"params": params, "info": info | {"value_range": limits}}
@@ -157,12 +160,12 @@ def train(
             "a posterior is saved every 20", checkpoint_seconds=checkpoint_seconds != 20
         )
         sj.training.train_posterior(key, model, split, chosen, prior=prior, **common)
-        print(f"Saved the posterior in {outdir}. Next: smoothjax bound {outdir} {dataset}{code}")
+        say(f"Saved the posterior in {outdir}. Next: smoothjax bound {outdir} {dataset}{code}")
         return
     last = sj.train(
         key, model, split, chosen, checkpoint_seconds=checkpoint_seconds, **common
     ).history[-1]
-    print(
+    say(
         f"Saved the model in {outdir}. Last epoch: loss {last['loss']:.4f}, "
         f"training accuracy under noise {last['accuracy']:.1%}."
     )

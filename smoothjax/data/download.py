@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pooch
 
-_TIMEOUT_SECONDS = 20
+_TIMEOUT_SECONDS, _RETRIES = 20, 2
 _USUAL_ROOTS = (".", "data", "dataset_cache")  # what scripts give torchvision as its root
 
 
@@ -56,10 +56,17 @@ def fetch(
         if os.environ.get("SMOOTHJAX_OFFLINE"):
             raise OSError("SMOOTHJAX_OFFLINE is set")
         pooch.get_logger().setLevel(logging.WARNING)
+        files = pooch.Pooch(
+            folder,
+            base_url="",
+            registry={remote.name: remote.sha256 for remote in needed},
+            urls={remote.name: remote.url for remote in needed},
+            retry_if_failed=_RETRIES,
+        )
         for remote in needed:
             print(f"Downloading {remote.url}", file=sys.stderr)
             downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=2**16)
-            pooch.retrieve(remote.url, remote.sha256, remote.name, folder, downloader=downloader)
+            files.fetch(remote.name, downloader=downloader)
     except (OSError, ValueError) as error:
         cause = str(error)
         if isinstance(error, ValueError):

@@ -23,7 +23,11 @@ class FolderSplit(images.ImageSplit):
     def __init__(self, root: Path, split: str, expected: Expected, upright: bool = True) -> None:
         folder = _split_folder(root, split)
         self.undivided, self.upright, skipped = folder == root, upright, list[Path]()
-        by_class = {child.name: _image_files(child, skipped) for child in _subfolders(folder)}
+        # A link to one of these folders would bring its images in a second time.
+        visited = {folder.resolve(), *folder.resolve().parents}
+        children = [child for child in _subfolders(folder) if child.resolve() not in visited]
+        visited |= {child.resolve() for child in children}
+        by_class = {child.name: _image_files(child, skipped, visited) for child in children}
         by_class = {name: files for name, files in by_class.items() if files}
         if not by_class:
             raise ValueError(f"{folder} holds no class folders with images in them.")
@@ -33,14 +37,17 @@ class FolderSplit(images.ImageSplit):
                 f"such as {skipped[0].relative_to(folder)}."
             )
         _note_inner_classes([folder / name for name in by_class])
-        named = _class_names(list(by_class), folder, expected)
-        self.classes, self.by_sorting = named or tuple(by_class), named is None
-        if self.by_sorting and (expected.num_classes or expected.input_shape):  # There is a model.
-            require_plain_order(self.classes, folder)
-        label = {name: index for index, name in enumerate(self.classes)}
         self._files = [file for files in by_class.values() for file in files]
-        labels = np.repeat([label[name] for name in by_class], list(map(len, by_class.values())))
-        super().__init__(labels.astype(np.int32), len(self.classes), expected)
+        super().__init__(np.zeros(len(self._files), np.int32), len(by_class), expected)
+        outputs = expected.outputs(self.input_shape)
+        named = _class_names(list(by_class), folder, expected, outputs)
+        if named is None and (outputs or expected.input_shape):  # There is a model.
+            _require_plain_order(tuple(by_class), folder)
+        self.classes = named or tuple(by_class)
+        self.num_classes = len(self.classes)
+        label = {name: index for index, name in enumerate(self.classes)}
+        labels = np.array([label[name] for name in by_class], np.int32)
+        self.labels = labels.repeat([len(files) for files in by_class.values()])
 
     def _open(self, index: int) -> contextlib.AbstractContextManager[Image.Image]:
         return images.opened(self._files[index], self._files[index])
@@ -58,11 +65,15 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(children, key=lambda child: child.name)
 
 
-def _image_files(folder: Path, skipped: list[Path]) -> list[str]:
+def _image_files(folder: Path, skipped: list[Path], visited: set[Path]) -> list[str]:
     files = sorted((f for f in folder.iterdir() if _visible(f) and not f.is_dir()), key=str)
     skipped += [file for file in files if not _EXTENSIONS.fullmatch(file.suffix)]
     own = [str(file) for file in files if _EXTENSIONS.fullmatch(file.suffix)]
-    return own + [file for child in _subfolders(folder) for file in _image_files(child, skipped)]
+    for child in _subfolders(folder):
+        if child.resolve() not in visited:
+            visited.add(child.resolve())
+            own += _image_files(child, skipped, visited)
+    return own
 
 
 def _split_folder(root: Path, split: str) -> Path:
@@ -82,6 +93,11 @@ def _split_folder(root: Path, split: str) -> Path:
     if not exact and not all(present.values()):
         return root
     if not present[split]:
+        if flat := [c for c in _subfolders(root) if c.name.lower() in SPLIT_WORDS[split]]:
+            raise ValueError(
+                f"{flat[0]} has no class folders, so its images have no labels. Put each image "
+                "in a folder that is named after its class."
+            )
         found = ", ".join(child.name for each in present.values() for _, child in each)
         raise ValueError(f"{root} has {found}, but no {split} folder.")
     (rank, best), *others = sorted(present[split])
@@ -102,7 +118,7 @@ def _note_inner_classes(classes: list[Path]) -> None:
         )
 
 
-def require_plain_order(classes: tuple[str, ...], source: object) -> None:
+def _require_plain_order(classes: tuple[str, ...], source: object) -> None:
     """For a model without class names, refuse numbers that sort otherwise as text."""
     if all(name.isdecimal() for name in classes) and list(classes) != sorted(classes, key=int):
         as_text, as_numbers = (", ".join(c[:3]) for c in (classes, sorted(classes, key=int)))
@@ -113,14 +129,15 @@ def require_plain_order(classes: tuple[str, ...], source: object) -> None:
         )
 
 
-def _class_names(found: list[str], folder: Path, expected: Expected) -> tuple[str, ...] | None:
+def _class_names(
+    found: list[str], folder: Path, expected: Expected, count: int | None
+) -> tuple[str, ...] | None:
     """All class names in label order, or None to sort those found, which may be only some."""
     if expected.classes and set(found) <= set(expected.classes):
         return expected.classes
     for listing in (folder / "classes.txt", folder.absolute().parent / "classes.txt"):
         if listing.is_file():
-            return _listed_names(listing, found, expected)
-    count = expected.num_classes
+            return _listed_names(listing, found, count)
     if all(name.isascii() and name.isdigit() for name in found):
         numbers = {int(name): name for name in found}
         # Numbers are labels when they fit the model, or count from 0 without gaps.
@@ -142,15 +159,13 @@ def _class_names(found: list[str], folder: Path, expected: Expected) -> tuple[st
     )
 
 
-def _listed_names(listing: Path, found: list[str], expected: Expected) -> tuple[str, ...]:
+def _listed_names(listing: Path, found: list[str], count: int | None) -> tuple[str, ...]:
     lines = listing.read_text(encoding="utf-8-sig").splitlines()
     names = tuple(line.strip() for line in lines if line.strip())
     if len(set(names)) != len(names):
         raise ValueError(f"{listing} lists a class twice.")
     if missing := sorted(set(found) - set(names)):
         raise ValueError(f"{listing} does not list the class folder {missing[0]!r}.")
-    if expected.num_classes not in (None, len(names)):
-        raise ValueError(
-            f"{listing} lists {len(names)} classes, but the model has {expected.num_classes}."
-        )
+    if count not in (None, len(names)):
+        raise ValueError(f"{listing} lists {len(names)} classes, but the model has {count}.")
     return names

@@ -1,12 +1,16 @@
 """Knowing a model's training data again, so that it is never passed off as held out."""
 
 import hashlib
-from collections.abc import Collection
+from typing import Any
 
+import msgspec
 import numpy as np
 
+from smoothjax._schemas import Grid
+from smoothjax.data import grids
 from smoothjax.data.splits import ArraySplit, Split
 
+Marks = frozenset[str | Grid]
 _MARKED = 64
 
 
@@ -15,16 +19,30 @@ def _hashes(split: Split, indices: np.ndarray) -> list[str]:
     return [hashlib.sha256(np.ascontiguousarray(row).data).hexdigest()[:16] for row in rows]
 
 
-def marks(split: Split) -> list[str]:
-    """Hashes of some examples, which a shuffled, cut or converted copy still holds.
+def _table(split: Split) -> np.ndarray | None:
+    return split.inputs(slice(None)) if len(split.input_shape) == 1 else None
 
-    A table whose rows repeat gets none, because fresh rows would match them too.
-    """
-    if len(split.input_shape) == 1:
-        sample = _hashes(split, split.evenly_spaced(100_000))
-        if len(set(sample)) < 0.995 * len(sample):
-            return []
-    return sorted(set(_hashes(split, split.evenly_spaced(_MARKED))))
+
+def _in_any_order(table: np.ndarray) -> str:
+    rows = grids.hash_rows(np.ascontiguousarray(table + 0, "<f4").view("<u4"))
+    return hashlib.sha256(np.sort(rows).astype("<u8").data).hexdigest()
+
+
+def marks(split: Split) -> Marks:
+    """What a shuffled, cut or converted copy of the examples is known by."""
+    if (table := _table(split)) is not None:
+        return frozenset([_in_any_order(table), grids.of_rows(table)])
+    return frozenset(_hashes(split, split.evenly_spaced(_MARKED)))
+
+
+def to_json(known: Marks) -> list[Any]:
+    """The marks as a checkpoint stores them."""
+    return msgspec.to_builtins(sorted(known, key=str))
+
+
+def from_json(stored: list[Any]) -> Marks:
+    """The inverse of `to_json`."""
+    return frozenset(msgspec.convert(stored, list[str | Grid]))
 
 
 def digest(split: Split) -> str:
@@ -37,10 +55,14 @@ def digest(split: Split) -> str:
     return sha.hexdigest()
 
 
-def seen(split: Split, known: Collection[str]) -> bool:
+def seen(split: Split, known: Marks) -> bool:
     """Whether `split` holds training data, given that data's `digest` and `marks`."""
     if not known:
         return False
+    if (table := _table(split)) is not None:
+        own = (mark for mark in known if isinstance(mark, Grid))
+        if _in_any_order(table) in known or any(grids.holds_its_rows(g, table) for g in own):
+            return True
     rows = split.evenly_spaced(None if isinstance(split, ArraySplit) else _MARKED)
     # Real data sets hold the odd duplicate, so one match proves nothing.
-    return digest(split) in known or len(set(known).intersection(_hashes(split, rows))) > 1
+    return digest(split) in known or len(known.intersection(_hashes(split, rows))) > 1

@@ -55,9 +55,7 @@ def load_dataset(
     training = data if split == "train" or "std" in like else _load(name, path, "train", expected)
     if not (isinstance(data, ArraySplit) and isinstance(training, ArraySplit) and data.x.ndim == 2):
         raise ValueError(f"--standardize is for tables, and {source} is none.")
-    data.table = found = tables.statistics(like, training.x, source)
-    data.x = ((data.x - np.array(found["mean"])) / found["std"]).astype(np.float32)
-    return data
+    return data.standardized(tables.statistics(like, training.x, source))
 
 
 def _load(name: str, path: Path, split: str, expected: Expected) -> Split:

@@ -2,8 +2,9 @@
 
 import abc
 import collections
+import copy
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ import numpy as np
 from smoothjax import _checks
 
 UNIT_RANGE = (0.0, 1.0)
+ROUNDING = 1e-3  # How far out of its range arithmetic, in 16 bits too, may have left a pixel.
 # What files and folders call each split, best first.
 SPLIT_WORDS = {
     "train": ("train", "training"),
@@ -25,6 +27,7 @@ class Expected(NamedTuple):
     """What is known about the data that a model wants. Readers use it to settle ambiguities.
 
     Attributes:
+        num_classes: A number, or a function of the input shape where only running the model tells.
         image_size: Resize and crop images to this square, as is usual for ImageNet.
         value_range: The stored values that stand for 0 and 1, where the type does not say.
         training_range: The `value_range` of the model's training data. It stands in for that,
@@ -32,11 +35,15 @@ class Expected(NamedTuple):
     """
 
     input_shape: tuple[int, ...] | None = None
-    num_classes: int | None = None
+    num_classes: int | Callable[[tuple[int, ...]], int] | None = None
     classes: tuple[str, ...] | None = None
     image_size: int | None = None
     value_range: tuple[float, float] | None = None
     training_range: tuple[float, float] | None = None
+
+    def outputs(self, shape: tuple[int, ...]) -> int | None:
+        """How many classes the model has for inputs of this shape, if there is a model."""
+        return self.num_classes(shape) if callable(self.num_classes) else self.num_classes
 
     def range_of(self, x: np.ndarray) -> tuple[float, float] | None:
         """The stored values of `x` that stand for 0 and 1, if they were stated."""
@@ -112,7 +119,13 @@ class Split(abc.ABC):
 
 
 class ArraySplit(Split):
-    """Examples in memory. `x` holds floats or bytes. An image's bytes stand for x / 255."""
+    """Examples in memory. `x` holds floats or bytes. An image's bytes stand for x / 255.
+
+    Attributes:
+        raw: A standardised table's rows in their own units.
+    """
+
+    raw: np.ndarray | None = None
 
     def __init__(
         self,
@@ -121,9 +134,9 @@ class ArraySplit(Split):
         num_classes: int | None = None,
         classes: tuple[str, ...] | None = None,
     ) -> None:
-        x, labels = np.asarray(x), np.asarray(labels)
+        x, labels = as_array(x), np.asarray(labels)
         if x.dtype != np.uint8 and x.dtype.kind != "f":
-            raise TypeError(f"Inputs must be floats or uint8, got {x.dtype}. Scale them first.")
+            raise TypeError(f"Inputs must be floats or uint8, got {x.dtype}. {advice_on_type(x)}")
         if x.ndim < 2 or x.size == 0:
             raise ValueError(f"Inputs must be a non-empty batch, got shape {x.shape}.")
         if labels.shape != (len(x),) or labels.dtype.kind not in "iu":
@@ -143,7 +156,7 @@ class ArraySplit(Split):
             if not np.isfinite([low := x.min(), high := x.max()]).all():
                 first = np.flatnonzero(~np.isfinite(x.reshape(len(x), -1)).all(1))[0]
                 raise ValueError(f"Input {first} holds NaN or infinite values. Repair or drop it.")
-            if x.ndim == 2 or low < 0 or high > 1:
+            if x.ndim == 2 or low < -ROUNDING or high > 1 + ROUNDING:
                 self.input_range = None
         self.x, self.labels, self.classes = x, labels.astype(np.int32), classes
         self.input_shape = x.shape[1:]
@@ -155,7 +168,17 @@ class ArraySplit(Split):
     def subset(self, indices: Any) -> "ArraySplit":
         part = ArraySplit(self.x[indices], self.labels[indices], self.num_classes, self.classes)
         part.input_range, part.table = self.input_range, self.table
+        part.raw = None if self.raw is None else self.raw[indices]
         return part
+
+    def standardized(self, statistics: dict[str, list[float]]) -> "ArraySplit":
+        """This table in standard deviations, given each feature's `mean` and `std`."""
+        result = copy.copy(self)
+        result.raw = self.x if self.raw is None else self.raw
+        values = (result.raw - np.array(statistics["mean"])) / statistics["std"]
+        result.x = values.astype(np.float32).reshape(self.x.shape)
+        result.table = (self.table or {}) | statistics
+        return result
 
 
 class _Subset(Split):
@@ -176,6 +199,40 @@ def as_split(data: Any) -> Split:
         return ArraySplit(*data)
     raise TypeError(
         f"data must be a pair (x, labels) or the result of load_dataset, got {type(data).__name__}."
+    )
+
+
+def require_one_array(x: Any) -> None:
+    """Refuse a dict or a tuple of batches, which a model with several inputs would take."""
+    batches = isinstance(x, tuple) and any(np.ndim(part) > 1 for part in x)
+    if isinstance(x, Mapping) or batches:
+        raise TypeError(
+            f"x must be one array, got a {type(x).__name__} of several inputs. Join them into one "
+            "array, and take that apart inside the model."
+        )
+
+
+def as_array(x: Any) -> np.ndarray:
+    """A user's batch as one NumPy array."""
+    require_one_array(x)
+    try:
+        return np.asarray(x)
+    except ValueError as error:
+        raise ValueError(
+            "x must be one array, but its items differ in shape. Give every input the same shape. "
+            "For a model with several inputs, join them into one array."
+        ) from error
+
+
+def advice_on_type(x: Any) -> str:
+    """What to do about inputs that are not floats."""
+    if x.dtype.kind not in "iub":
+        return "Give one array of real numbers."
+    if x.dtype == np.uint8 or x.ndim > 3:
+        return "Scale it first, for example x / 255.0."
+    return (
+        "Noise means nothing on token numbers or categories, so certify the part of the model "
+        "after its embedding. If these are measurements, pass x.astype(float)."
     )
 
 

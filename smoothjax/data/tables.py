@@ -71,16 +71,15 @@ def load(
     table["rows"] = [f"{mark:016x}" for mark in np.unique(hashes[~test])[:_MARKS]]
     if limits := expected.range_of(x):
         x = rescale(x, limits, str(path))
-    if standardize or "std" in like:
-        table |= statistics(like, x[~test], path)
-        x = (x - table["mean"]) / table["std"]
     shape = expected.input_shape
     grey = shape and len(shape) == 3 and shape[2] == 1 and shape[0] * shape[1] == x.shape[1]
-    x = x.reshape(len(x), *shape) if shape and grey else x
-    data = ArraySplit(
-        x[chosen], labels[chosen], len(classes or ()) or int(labels.max()) + 1, classes
-    )
+    rows_chosen = x[chosen].reshape(-1, *shape) if shape and grey else x[chosen]
+    count = len(classes or ()) or int(labels.max()) + 1
+    data = ArraySplit(rows_chosen, labels[chosen], count, classes)
     data.table = table
+    if standardize or "std" in like:
+        data.raw = x[chosen]
+        return data.standardized(statistics(like, x[~test], path))
     return data
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from smoothjax import _checks
+from smoothjax.data.overlap import Marks
 
 Statistic = float | tuple[float, ...]
 
@@ -16,16 +17,18 @@ class Provenance(NamedTuple):
     """What a saved model expects. `load_model` attaches it, so that misuse can be named.
 
     Attributes:
-        training_data: Digests by which its training data is known again.
+        training_data: Marks by which its training data is known again.
         binding: Whether other shapes and ranges are errors. A user's model may take them.
+        tried: How many models were compared on its test set, itself included.
     """
 
     input_shape: tuple[int, ...]
     input_range: tuple[float, float] | None
     sigma: float | None
-    training_data: frozenset[str] = frozenset()
+    training_data: Marks = frozenset()
     binding: bool = True
     noise: str = "gaussian"
+    tried: int = 1
 
 
 class Network(nn.Module, kw_only=True):

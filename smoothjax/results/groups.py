@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,11 +26,18 @@ class Row(NamedTuple):
 
     Attributes:
         grouped: Whether `label` names a group. Otherwise it is a short name of the only log.
+        variant: The settings that tell it from the group's other rows at its sigma.
     """
 
     label: str
     logs: list[Log]
     grouped: bool
+    variant: str = ""
+
+    @property
+    def name(self) -> str:
+        """What a table or a legend calls it."""
+        return f"{self.label} ({self.variant})" if self.variant else self.label
 
     @property
     def sigma(self) -> float | None:
@@ -80,16 +87,44 @@ def open_group(name: str, sources: Source | Sequence[Source]) -> list[Log]:
 
 def with_shards_joined(logs: Sequence[Log]) -> list[Log]:
     """One log for each run."""
-    runs = collections.defaultdict(list)
+    whole, by_key = [], collections.defaultdict(list)
     for log in logs:
-        shard = log.meta and log.meta["shard"][1] > 1
-        run = log.meta and shard and [log.noise, *(log.meta[name] for name in reading.IDENTITY)]
-        runs[str(run or id(log))].append(log)
-    sharded = (bool(run[0].meta and run[0].meta["shard"][1] > 1) for run in runs.values())
-    return [
-        reading.merge_logs(run) if shards else run[0]
-        for run, shards in zip(runs.values(), sharded, strict=True)
-    ]
+        if log.meta and log.meta["shard"][1] > 1:
+            run = [log.noise, *(log.meta[name] for name in reading.IDENTITY if name != "seed")]
+            by_key[str(run), str(log.meta["seed"]), log.meta["shard"][1]].append(log)
+        else:
+            whole.append(log)
+    by_run = collections.defaultdict[object, list[Log]](list)
+    for (settings, key, count), shards in by_key.items():
+        # Shards that were started without a seed each have a secret key of their own.
+        by_run[settings, key if len(shards) == count else None] += shards
+    return whole + [reading.merge_logs(shards) for shards in by_run.values()]
+
+
+def _conditions(log: Log, one_tree: bool) -> dict[str, Any]:
+    """All that is known of how a log was made, other than the seeds of its training and votes."""
+    meta = log.meta or {}
+    found = {"kind": log.kind, "noise": log.noise, **log.settings}
+    if meta.get("weight_sigma_origin") == "auto":
+        found["weight_sigma"] = "auto"
+    elif str(found.get("weight_sigma")).startswith("tree"):  # Each seed has its own tree.
+        share = None if one_tree else meta.get("weight_sigma_share")
+        found["weight_sigma"] = "a tree" if share is None else f"a tree of {100 * share:.2g}%"
+    found |= {name: meta.get(name) for name in ("trained_sigma", "dataset", "split", "units")}
+    return found | {"examples": log.planned, "data": meta.get("data_sha256", "")[:8] or None}
+
+
+def _rows_at_one_sigma(name: str, logs: list[Log]) -> list[Row]:
+    """A row for each set of logs that differ only in their seeds."""
+    one_tree = len({log.settings.get("weight_sigma") for log in logs}) == 1
+    conditions = [_conditions(log, one_tree) for log in logs]
+    names = dict.fromkeys(name for each in conditions for name in each)
+    varying = [name for name in names if len({str(each.get(name)) for each in conditions}) > 1]
+    variants = collections.defaultdict(list)
+    for log, own in zip(logs, conditions, strict=True):
+        known = (f"{name}={own[name]}" for name in varying if own.get(name) is not None)
+        variants[", ".join(known)].append(log)
+    return [Row(name, members, True, variant) for variant, members in variants.items()]
 
 
 def short_labels(names: Sequence[str]) -> list[str]:
@@ -113,8 +148,9 @@ def rows_of(sources: Sources, norm: str | None = None, dimension: int | None = N
             for log in with_shards_joined(open_group(name, members)):
                 if not len(log):
                     raise ValueError(f"{log.name}, of the group {name}, has no rows yet.")
-                levels[sigma_of(log) is None, sigma_of(log) or 0, log.noise].append(log)
-            rows += [Row(str(name), levels[level], True) for level in sorted(levels)]
+                levels[sigma_of(log) is None, sigma_of(log) or 0].append(log)
+            for level in sorted(levels):
+                rows += _rows_at_one_sigma(str(name), levels[level])
     elif opened := [s if isinstance(s, Log) else reading.read_log(s) for s in _listed(sources)]:
         labels = short_labels([log.name for log in opened])
         rows = [Row(label, [log], False) for label, log in zip(labels, opened, strict=True)]

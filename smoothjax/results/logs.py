@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from smoothjax import _checks, _files, _schemas
+from smoothjax import _checks, _files, _logits, _schemas
 from smoothjax.noise import named
 from smoothjax.results import norms, parsing
 from smoothjax.results.decisions import ABSTAIN, Rule
 
 FORMAT_VERSION = 2
+PROBED_ROWS = 8  # on which a settings file records the logits of a user's model
 _FIELD = ("idx", "label", "predict", "radius", "correct", "time")
+_PROBES = ("model_probe", "model_probe_top")
 _VOTES = ("selected", "count", "runner_up_count", "n")
 _RADII = ("radius", "at_radius", "top_radius")
 COLUMNS = {
@@ -58,14 +60,31 @@ def read_settings(log: Path) -> dict[str, Any] | None:
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], *more: str) -> list[str]:
     """What keeps two runs from giving the same rows, among `IDENTITY` and `more`."""
     stored, wanted = ({"noise": "gaussian", **meta} for meta in (stored, wanted))
+    levels, now = (meta.get("weight_sigma_probe") for meta in (stored, wanted))
+    if levels and now and len(levels) == len(now) and np.allclose(levels, now, 1e-5, 0):
+        # A tree's name is a digest, which another version of JAX changes by rounding.
+        same = {"weight_sigma": stored["settings"]["weight_sigma"]}
+        wanted["settings"] = wanted["settings"] | same
     names = ("noise", *IDENTITY, *more)
-    changed = _files.differences(stored, {name: wanted[name] for name in names})
-    old, new = (np.array(meta.get("model_probe") or ()) for meta in (stored, wanted))
-    if not changed and old.size and new.size:
-        slack = wanted.get("model_probe_tolerance", 0)
-        if old.shape != new.shape or np.abs(old - new).max() > slack * np.abs(old).max():
-            return ["the model gives other logits on the probe inputs"]
+    changed = _files.differences(stored, {name: wanted.get(name) for name in names})
+    if not changed and any(_probes_differ(name, stored, wanted) for name in _PROBES):
+        return ["the model gives other logits on the probe inputs"]
     return changed
+
+
+def _probes_differ(name: str, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    old, new = stored.get(name), wanted.get(name)
+    if not old or not new:
+        return False
+    if len(old) != len(new) or len(old) % PROBED_ROWS:
+        return True
+    before, after = np.reshape([old, new], (2, PROBED_ROWS, -1))
+    return bool(_logits.differ(before, after, wanted.get("model_probe_tolerance", 0), 2e-5))
+
+
+def has_a_chosen_seed(meta: Mapping[str, Any]) -> bool:
+    """Whether the key is `jax.random.key(seed)`, which leaves its first word at 0."""
+    return meta["seed"][:1] == [0]
 
 
 def pack_indices(indices: np.ndarray) -> Any:
@@ -246,7 +265,10 @@ def merge_logs(logs: Sequence[Log]) -> Log:
         if (log.meta is None) != (first.meta is None) or set(log.columns) != set(first.columns):
             raise ValueError(f"{first.name} and {log.name} are not the same kind of log.")
         if first.meta and log.meta:
-            changed = differences(first.meta, log.meta)
+            # Each shard may have a secret key of its own. Two chosen seeds are two runs.
+            chosen = has_a_chosen_seed(first.meta) and has_a_chosen_seed(log.meta)
+            seed = {} if chosen else {"seed": first.meta["seed"]}
+            changed = differences(first.meta, log.meta | seed)
         else:
             changed = _files.differences(first.settings, log.settings)
         changed += ["their norms differ"] * (log.norm != first.norm)

@@ -86,7 +86,7 @@ def summarize(
 ) -> dict[str, Any]:
     """A log's results as JSON values. Shares are fractions, and None where the log cannot tell.
 
-    Intervals are Clopper-Pearson at `level`. They cover the choice of inputs, for this run's key.
+    Intervals are Clopper-Pearson at `level`. They cover the choice of inputs and of the key.
     """
     level = _checks.probability("level", level)
     radii = default_radii([log]) if radii is None else radii
@@ -138,6 +138,8 @@ def _notes(log: Log) -> list[str]:
         notes.append("Unfinished: it has no rows yet.")
     if log.meta and log.meta.get("training_data"):
         notes.append("The model was trained on these examples, so this is no test accuracy.")
+    if shares_all_draws(log) and len(log) > max(64, log.settings["n"] / 2):
+        notes.append("All inputs shared their noise, so the intervals are too narrow for this n.")
     if before := (log.meta or {}).get("recomputed"):
         changes = (f"{k}={log.settings[k]} (the run had {old})" for k, old in before.items())
         notes.append(f"Radii recomputed from the stored votes with {' and '.join(changes)}.")
@@ -152,6 +154,12 @@ def _notes(log: Log) -> list[str]:
     if cause := likely_cause(log):
         notes.append(cause)
     return notes
+
+
+def shares_all_draws(log: Log) -> bool:
+    """Whether all of the log's inputs had the same noise, and not only those of one group."""
+    meta = log.meta or {}
+    return meta.get("sampler", "reference") != "reference" and not meta.get("group_size")
 
 
 def likely_cause(log: Log) -> str | None:

@@ -53,7 +53,7 @@ def compare(
         mean = float(gains.mean())
         found |= {"acr": mean, "acr_interval": [mean - float(half), mean + float(half)]}  # type: ignore[dict-item]
     notes = ["Its intervals cover the choice of inputs, and not the seeds of training."]
-    if any(log.meta and log.meta["sampler"] != "reference" for log in logs):
+    if any(map(metrics.shares_all_draws, logs)):
         notes.append(
             "The inputs of a run shared their noise, so the intervals hold for those draws only: "
             "another key would move all of its inputs together."

@@ -1,5 +1,6 @@
 """Curves, drawn without pyplot so that they need no display and touch no global state."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -40,8 +41,10 @@ def save(figure: Figure, path: _files.PathLike) -> None:
     check_format(path)
     _files.require_writable(path.parent)
     # Journals refuse Matplotlib's default Type 3 fonts.
-    with _files.replacing(path) as temporary, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=130)
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(drawn := io.BytesIO(), format=path.suffix[1:].lower(), dpi=130)
+    with _files.replacing(path) as temporary:
+        temporary.write_bytes(drawn.getvalue())
 
 
 def radius_grid(logs: Sequence[Log]) -> np.ndarray:
@@ -98,7 +101,7 @@ def style_accuracy(axes: Axes, title: str = "", xlabel: str = "L2 radius") -> No
 def _label(row: groups.Row) -> str:
     sigma = f", σ = {row.sigma:g}" if row.sigma is not None else ""
     count = f" ({len(row.logs)} logs)" if len(row.logs) > 1 else ""
-    return row.label + sigma + count + " (unfinished)" * row.unfinished
+    return row.name + sigma + count + " (unfinished)" * row.unfinished
 
 
 def band(row: groups.Row, radii: np.ndarray, level: float = 0.95) -> np.ndarray:

@@ -32,7 +32,8 @@ def report(
     Args:
         logs: Logs or their paths. Or groups, as a dict from each name to a pattern such as
             "logs/plain-*.tsv", or to a list of logs or patterns. A group is a row for each sigma
-            in it, with the mean and the standard deviation over its logs.
+            in it, with the mean and the standard deviation over its logs. Logs that differ in more
+            than their seed get rows of their own.
         format: "text", "markdown", "latex", "csv", or "json" for a list of `summarize` results.
         per_class: Add a row for each class. JSON always has them.
         envelope: Add the best certified accuracy of any log at each radius. For each group, it
@@ -68,7 +69,7 @@ def _summarize(row: Row, radii: Sequence[float], level: float) -> Summary:
     notes = list(dict.fromkeys(note for summary in each for note in summary["notes"]))
     if row.sigma is not None and not all(log.meta for log in row.logs):
         notes.append("Sigma is not recorded, and was read from the file's name.")
-    about = {"label": row.label, "sigma": row.sigma, "notes": notes}
+    about = {"label": row.name, "sigma": row.sigma, "notes": notes}
     if not row.grouped:
         return each[0] | about
     caps = [summary["radius_cap"] for summary in each if summary["radius_cap"]]
@@ -77,15 +78,13 @@ def _summarize(row: Row, radii: Sequence[float], level: float) -> Summary:
             "These logs record no sigma, and their largest radii differ. If their sigmas do too, "
             "give each sigma a group of its own."
         )
-    if len(units := dict.fromkeys(summary["units"] for summary in each)) > 1:
-        notes.append(f"The logs differ in their units: {'; '.join(units)}.")
     by_class = {part["label"]: list[Summary]() for s in each for part in s["per_class"]}
     for part in (part for summary in each for part in summary["per_class"]):
         by_class[part["label"]].append(part)
     return {
         **{name: each[0][name] for name in ("kind", "radii", "units", "noise", "norm")},
         **about,
-        "log": row.label,
+        "log": row.name,
         "group": row.label,
         "logs": [log.name for log in row.logs],
         "count": len(each),

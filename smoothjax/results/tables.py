@@ -31,13 +31,17 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 
 
 _BOLD = {"markdown": "**{}**", "latex": r"\textbf{{{}}}"}
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
-    "sigma tau upsilon phi chi psi omega"
+# pdfLaTeX has no Greek or mathematics in text, and names of methods often do.
+_SYMBOLS = (
+    "αalpha βbeta γgamma δdelta εepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu µmu νnu ξxi "
+    "πpi ρrho ςvarsigma σsigma τtau υupsilon φphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda "
+    "ΞXi ΠPi ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega ±pm ×times ·cdot ∞infty ≤leq ≥geq ≠neq ≈approx "
+    "→rightarrow ←leftarrow ∈in ∇nabla ∂partial √surd ℓell"
 )
-# pdfLaTeX has no Greek in text, and names of methods often do.
-_LATEX |= {chr(0x3B1 + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split()) if name != "-"}
-_LATEX |= {"±": r"$\pm$", "²": r"$^2$", "∞": r"$\infty$"}
+_LATEX |= {symbol[0]: f"$\\{symbol[1:]}$" for symbol in _SYMBOLS.split()}
+_LATEX |= {"²": "$^2$", "³": "$^3$", "−": "$-$"}
+# Latin letters and marks that every LaTeX sets without a package.
+_PLAIN_LATEX = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿĆćČčĚěĞğİıŁłŃńŇňŐőŒœŘřŚśŞşŠšŮůŰűŹźŻżŽž–—‘’“”]")
 
 
 class Best(str):
@@ -49,6 +53,13 @@ def _cell(value: object, style: str) -> str:
     return _BOLD.get(style, "{}").format(text) if isinstance(value, Best) else text
 
 
+def _in_latex(char: str) -> str:
+    if char in _LATEX or _PLAIN_LATEX.match(char):
+        return _LATEX.get(char, char)
+    # XeLaTeX and LuaLaTeX take any character. pdfLaTeX would stop, so it gets the number.
+    return rf"\ifdefined\Umathchar{{}}{char}\else{{}}(U+{ord(char):04X})\fi{{}}"
+
+
 def escape(text: str, style: str) -> str:
     """`text` on one line, with no character left that `style` would interpret."""
     text = "".join(char if char.isprintable() else " " for char in text)
@@ -56,7 +67,7 @@ def escape(text: str, style: str) -> str:
         text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
         return re.sub(r"([\\`*_\[\]|$~])", r"\\\1", text)
     if style == "latex":
-        return re.sub(r"-(?=-)", "-{}", "".join(_LATEX.get(char, char) for char in text))
+        return re.sub(r"-(?=-)", "-{}", "".join(map(_in_latex, text)))
     if style == "csv" and re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"-[\d.e-]+", text):
         return "'" + text  # A spreadsheet would run it as a formula.
     return text

@@ -28,15 +28,14 @@ class LogWriter:
         # A table that has lost its settings file must not pass for L2.
         self._names = (*logs.COLUMNS[meta["kind"]], *["norm"] * (meta.get("norm", "l2") != "l2"))
         self._header = "\t".join(self._names).encode() + b"\n"
-        identity = {name: meta[name] for name in (*logs.IDENTITY, "shard")}
-        self._run = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
         self.done, self._size = 0, 0
         if not _holds_a_run(path, overwrite):
             return
         stored = logs.read_settings(path)
         changed = logs.differences(stored, meta, "shard") if stored else ["it has no settings file"]
-        if changed:
+        if changed or not stored:
             raise self.refusal("; ".join(changed))
+        self.meta = stored
         content = path.read_bytes()
         if not content.startswith(self._header):
             raise self.refusal("its header has been changed")
@@ -47,6 +46,11 @@ class LogWriter:
             found, logs.planned_indices(meta)[: self.done]
         ):
             raise self.refusal("its rows are not the planned ones in order")
+
+    @property
+    def _run(self) -> str:
+        identity = {name: self.meta[name] for name in (*logs.IDENTITY, "shard")}
+        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
     @staticmethod
     def settings_to_resume(path: Path, overwrite: bool) -> dict[str, Any] | None:

@@ -42,6 +42,15 @@ class Sampler(abc.ABC):
         """Whether the unused rows of a block cost no time."""
         return False
 
+    @property
+    def may_decline(self) -> bool:
+        """Whether there are inputs that it `declines`. The shared sampler then votes on those."""
+        return False
+
+    def declines(self, prepared: Any, x: Inputs) -> jax.Array:
+        """Which inputs it would not give the right distribution."""
+        return jnp.zeros(len(x), bool)
+
     @abc.abstractmethod
     def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
         """A good step for `votes` votes on each of `inputs` inputs."""

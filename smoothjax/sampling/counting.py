@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from smoothjax._types import Counts, Inputs, Key
-from smoothjax.backend import devices
+from smoothjax.backend import compiling, devices
 from smoothjax.backend.policy import Policy, Workload
 from smoothjax.sampling.base import Sampler
 from smoothjax.sampling.noisy import Operands
@@ -41,6 +41,7 @@ def count(span: jax.Array, block: Block) -> Counts:
     """Counts of the draws numbered `span[0]` up to `span[1]`.
 
     Draw i comes from `fold_in(key, i)` alone, so it does not matter how a range is cut up.
+    An input that the sampler declines gets negative counts.
     """
     loop = block.loop
     with jax.default_matmul_precision(loop.precision):
@@ -53,19 +54,27 @@ def count(span: jax.Array, block: Block) -> Counts:
 
         steps = (span[1] - span[0] + loop.draws - 1) // loop.draws
         zeros = jnp.zeros((len(block.x), loop.num_classes), jnp.int32)
-        return jax.lax.fori_loop(jnp.int32(0), steps, add, zeros)
+        counts = jax.lax.fori_loop(jnp.int32(0), steps, add, zeros)
+        if not loop.sampler.may_decline:
+            return counts
+        return jnp.where(loop.sampler.declines(block.prepared, block.x)[:, None], -1, counts)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def prepare(sampler: Sampler, operands: Operands) -> Any:
     """`sampler.prepare`, compiled."""
+    return compiling.jitted(_prepare, sampler, _jit_for_sampler)(sampler, operands)
+
+
+def _prepare(sampler: Sampler, operands: Operands) -> Any:
     with jax.default_matmul_precision("highest"):
         return sampler.prepare(operands)
 
 
-@functools.cache
-def _on_all_devices() -> Callable[[Any, Block], Counts]:
-    return devices.parallel(lambda span, block: devices.total(count(span, block)))
+_jit_for_sampler = functools.partial(jax.jit, static_argnums=0)
+
+
+def _count_on_all_devices(span: jax.Array, block: Block) -> Counts:
+    return devices.total(count(span, block))
 
 
 def compile_count(policy: Policy, work: Workload, block: Block) -> Callable[[Any, Block], Counts]:
@@ -74,8 +83,8 @@ def compile_count(policy: Policy, work: Workload, block: Block) -> Callable[[Any
     Workers take ranges of draws, not of inputs, so no count needs to divide by theirs.
     """
     if devices.count() > 1:
-        across = _on_all_devices()
-        return lambda spans, block: np.asarray(across(spans[devices.local_ranks()], block), int)
+        across = compiling.jitted(_count_on_all_devices, block.loop, devices.parallel)
+        return lambda spans, block: np.array(across(spans[devices.local_ranks()], block), int)
     # Compiling here keeps tracing on the caller's thread, where the caller's JAX settings hold.
     program = policy.compile(count, work, np.zeros(2, np.int32), block)
 

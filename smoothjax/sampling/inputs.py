@@ -8,10 +8,11 @@ import numpy as np
 
 from smoothjax import _checks, _trees
 from smoothjax._types import Inputs, Key
+from smoothjax.data import splits
 from smoothjax.models.base import Provenance
 from smoothjax.noise import GAUSSIAN, NOISES, Noise, name_of
 
-_SPACING = 1e-3  # of sigma: coarser floats would swallow the noise
+NEGLIGIBLE = 1e-3  # Rounding must stay under this share of sigma.
 
 
 def as_key(key: Any) -> Key:
@@ -36,11 +37,10 @@ def as_key(key: Any) -> Key:
 
 def as_inputs(x: Any) -> Any:
     """A non-empty float batch in the working type. It stays on the host unless it is traced."""
-    array = jnp.asarray(x) if _trees.is_traced(x) else np.asarray(x)
+    splits.require_one_array(x)
+    array = jnp.asarray(x) if _trees.is_traced(x) else splits.as_array(x)
     if not jnp.issubdtype(array.dtype, jnp.floating):
-        raise TypeError(
-            f"x must hold floats, got {array.dtype}. Scale it first, for example x / 255.0."
-        )
+        raise TypeError(f"x must hold floats, got {array.dtype}. {splits.advice_on_type(array)}")
     if array.ndim < 2:
         raise ValueError(
             f"x needs a batch axis and a feature axis, got shape {array.shape}. "
@@ -59,7 +59,7 @@ def usable_rows(x: Inputs, sigma: jax.Array, noise: Noise) -> jax.Array:
     finite = jnp.isfinite(x).reshape(len(x), -1).all(1)
     if (misfits := noise.misfits(x)) is not None:
         return ~misfits.reshape(len(x), -1).any(1)
-    return finite & ((sigma == 0) | (jnp.spacing(largest) <= _SPACING * sigma))
+    return finite & ((sigma == 0) | (jnp.spacing(largest) <= NEGLIGIBLE * sigma))
 
 
 def check_values(x: np.ndarray, sigma: float, noise: Noise = GAUSSIAN) -> None:
@@ -75,7 +75,7 @@ def check_values(x: np.ndarray, sigma: float, noise: Noise = GAUSSIAN) -> None:
         if misfits.any():
             row, place = np.unravel_index(misfits.argmax(), misfits.shape)
             raise ValueError(f"Input {row}: {noise.explain_misfit(float(rows[row, place]))}")
-    elif sigma > 0 and (spacing := np.spacing(largest.max())) > _SPACING * sigma:
+    elif sigma > 0 and (spacing := np.spacing(largest.max())) > NEGLIGIBLE * sigma:
         raise ValueError(
             f"x reaches {largest.max():g}, where {x.dtype} values lie {spacing:g} apart, so "
             f"rounding would swallow noise of sigma={sigma:g}. Rescale x or raise sigma."
@@ -86,7 +86,7 @@ def check_values(x: np.ndarray, sigma: float, noise: Noise = GAUSSIAN) -> None:
 
 def least_sigma(largest: float) -> float:
     """The smallest input noise that `check_values` accepts for float32 inputs this large."""
-    return float(np.spacing(np.float32(largest))) / _SPACING * (1 + 1e-6)
+    return float(np.spacing(np.float32(largest))) / NEGLIGIBLE * (1 + 1e-6)
 
 
 def check_shape(provenance: Provenance, shape: tuple[int, ...]) -> None:
@@ -101,18 +101,32 @@ def check_shape(provenance: Provenance, shape: tuple[int, ...]) -> None:
         _checks.warn(message)
 
 
+def is_far_outside(limits: tuple[float, float], x: np.ndarray) -> bool:
+    """Whether `x` passes the limits by more than resizing or an attack would have moved it."""
+    slack = (limits[1] - limits[0]) / 3
+    return bool(x.min() < limits[0] - slack or x.max() > limits[1] + slack)
+
+
 def range_mismatch(provenance: Provenance, x: np.ndarray) -> str | None:
     """A message if `x` lies far outside the range that a saved model expects."""
-    if provenance.input_range is None:
+    if provenance.input_range is None or not is_far_outside(provenance.input_range, x):
         return None
-    (low, high), found = provenance.input_range, (float(x.min()), float(x.max()))
-    slack = (high - low) / 3  # Room for inputs that an attack has moved.
-    if low - slack <= found[0] and found[1] <= high + slack:
-        return None
+    low, high = provenance.input_range
     return (
         f"The model expects inputs in [{low:g}, {high:g}], but these range over "
-        f"[{found[0]:g}, {found[1]:g}]. Scale them to that range; the model normalises by itself."
+        f"[{x.min():g}, {x.max():g}]. Scale them to that range; the model normalises by itself."
     )
+
+
+def check_split(provenance: Provenance | None, split: splits.Split) -> None:
+    """Refuse a data set that a saved model cannot have been meant for."""
+    if provenance is None or not provenance.binding:
+        return
+    check_shape(provenance, split.input_shape)
+    if split.input_range != provenance.input_range:
+        for x in split.blocks(np.arange(len(split))):
+            if message := range_mismatch(provenance, x):
+                raise ValueError(message)
 
 
 def warn_of_misuse(provenance: Provenance, x: np.ndarray, sigma: float, noise: Noise) -> None:

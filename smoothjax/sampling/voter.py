@@ -13,8 +13,9 @@ from smoothjax import _checks, _trees, sampling
 from smoothjax._types import Counts, Inputs, Key
 from smoothjax.backend import compiling, devices
 from smoothjax.backend.policy import Layout, Policy
-from smoothjax.sampling import counting, inputs
+from smoothjax.sampling import counting
 from smoothjax.sampling.noisy import NoisyModel
+from smoothjax.sampling.streams import EVERYONE, Stream
 
 PRECISIONS = ("highest", "high", "default")
 _CHUNK_SECONDS = 1.0
@@ -34,21 +35,6 @@ class Sampling(NamedTuple):
             None if self.batch_size is None else _checks.whole("batch_size", self.batch_size),
             _checks.one_of("precision", self.precision, PRECISIONS),
         )
-
-
-class Streams(NamedTuple):
-    """The independent keys for selecting a class and for estimating its probability."""
-
-    selection: Key
-    estimation: Key
-
-    @classmethod
-    def of(cls, key: Any) -> "Streams":
-        """The streams of a user's key."""
-        return _split(inputs.as_key(key))
-
-
-_split = jax.jit(lambda key: Streams(*jax.random.split(key)))
 
 
 def warn_of_lost_votes(counts: Counts, n: Any) -> None:
@@ -82,19 +68,30 @@ class Voter:
             return self
         return Voter(self.model, self.options._replace(sampler=name), self._policy)
 
-    def layout(self, count: int, votes: int) -> Layout:
-        """The step for `votes` votes on each of `count` inputs."""
-        return self.sampler.layout(count, votes, self.options.batch_size)
+    def layout(self, count: int, votes: int, group: int = EVERYONE) -> Layout:
+        """The step for `votes` votes on each of `count` inputs, of which `group` share draws."""
+        step = self.sampler.layout(min(count, group), votes, self.options.batch_size)
+        return step._replace(inputs=min(step.inputs, group))
 
-    def shrunk_layout(self, count: int, left: int, votes: int) -> Layout:
+    def shrunk_layout(self, count: int, left: int, votes: int, group: int = EVERYONE) -> Layout:
         """The step for `left` of `count` inputs, from a short list so that few are compiled."""
         votes = 128 if votes < 2048 else 2048
         if self.sampler.skips_padding:
-            return self.layout(count, votes)
-        block = self.layout(count, 2048).inputs
+            return self.layout(count, votes, group)
+        block = self.layout(count, 2048, group).inputs
+        left = -(-left // -(-count // group))  # That many are left in a group, on average.
         while block > 1 and left < 2 * block and left % block:
             block = -(-block // 4)
-        return self.layout(block, 2048)._replace(draws=min(votes, self.layout(block, 2048).draws))
+        step = self.layout(block, 2048, group)
+        return step._replace(draws=min(votes, step.draws))
+
+    def declines(self, x: Inputs) -> np.ndarray:
+        """Which inputs this voter's sampler leaves to the shared one."""
+        return np.asarray(self.sampler.declines(self._prepared, jnp.asarray(x)))
+
+    @functools.cached_property
+    def _fallback(self) -> "Voter":
+        return self.preferring("shared")
 
     @functools.cached_property
     def _prepared(self) -> Any:
@@ -122,10 +119,11 @@ class Voter:
                 "the batch size": layout,
             }
         )
+        arrays = key, padded, numbers
         # Worker threads lack the caller's 64-bit mode. A small block is cheaper to pass each time.
         if x.dtype != np.float32 or padded.nbytes > 2**16 or devices.count() > 1:
-            key, padded, numbers = devices.replicate((key, padded, numbers))
-        block = self.block(key, padded, numbers, layout)
+            arrays = devices.replicate(arrays)
+        block = self.block(*arrays, layout)
         if (program := self._programs.get((layout, key.dtype))) is None:
             compile_count = compiling.standard_promotion(counting.compile_count)
             program = compile_count(self._policy, self.model.forward.workload, block)
@@ -134,16 +132,19 @@ class Voter:
         while draws:
             now, draws = draws[: steps * unit], draws[steps * unit :]
             began = time.perf_counter()
-            counts = program(counting.spans(now, layout.draws, self._workers), block)
+            counts = program(counting.spans(now, layout.draws, self._workers), block)[: len(x)]
+            if (declined := np.flatnonzero(counts[:, 0] < 0)).size:
+                step = self._fallback.shrunk_layout(len(x), len(declined), len(now))
+                counts[declined] = self._fallback.count(Stream(key), x, now, step, declined)
             seconds, done = devices.agree(time.perf_counter() - began), -(-len(now) // unit)
             steps = max(1, int(min(64 * steps, done * _CHUNK_SECONDS / (seconds + 1e-6))))
             # A later block may be fuller than this one, and so slower.
             self._steps[layout] = max(1, steps * len(x) // layout.inputs)
-            yield len(now), counts[: len(x)]
+            yield len(now), counts
 
     def count(
         self,
-        key: Key,
+        stream: Stream,
         x: np.ndarray,
         draws: range,
         layout: Layout,
@@ -153,22 +154,38 @@ class Voter:
         """Counts of the given draws on the inputs, or on `rows` of them."""
         rows = np.arange(len(x)) if rows is None else rows
         counts = np.zeros((len(rows), self.model.forward.num_classes), np.int64)
-        for first in range(0, len(rows), layout.inputs):
-            ids = rows[first : first + layout.inputs]
-            for made, more in self.chunks(key, x[ids], ids, draws, layout):
-                counts[first : first + len(ids)] += more
-                advance(made * len(ids))
+        for key, block in stream.blocks(rows, layout.inputs):
+            for made, more in self.chunks(key, x[rows[block]], rows[block], draws, layout):
+                counts[block] += more
+                advance(made * len(more))
         return counts
 
-    def count_traced(self, key: Key, x: Inputs, draws: range, layout: Layout) -> jax.Array:
+    def count_traced(self, stream: Stream, x: Inputs, draws: range) -> jax.Array:
         """`count` inside a JAX transformation, on one device."""
         size, x = len(x), jnp.asarray(x)
-        block = min(size, layout.inputs)
-        ids = np.pad(np.arange(size, dtype=np.int32), (0, -size % block), constant_values=-1)
-        span = jnp.array([draws.start, draws.stop], jnp.int32)
-        whole = self.block(key, x, None, layout)
-        counts = jax.lax.map(
-            lambda ids: counting.count(span, whole._replace(x=x[ids], ids=ids)),
-            ids.reshape(-1, block),
+        layout = self.layout(size, len(draws), stream.group_size)
+        # A row of `ids` is a block. Groups and blocks are filled up with -1.
+        group, block = min(size, stream.group_size), min(size, layout.inputs)
+        ids: np.ndarray = np.pad(
+            np.arange(size, dtype=np.int32), (0, -size % group), constant_values=-1
         )
-        return counts.reshape(len(ids), -1)[:size]
+        ids = np.pad(ids.reshape(-1, group), ((0, 0), (0, -group % block)), constant_values=-1)
+        ids = ids.reshape(-1, block)
+        ids = ids[ids[:, 0] >= 0]
+        span = jnp.array([draws.start, draws.stop], jnp.int32)
+
+        whole = self.block(stream.key, x, None, layout)
+
+        def count_block(ids: jax.Array) -> Counts:
+            key = stream.key_of(ids[0] // stream.group_size)
+            return counting.count(span, whole._replace(key=key, x=x[ids], ids=ids))
+
+        counts = jax.lax.map(count_block, ids)[ids >= 0]
+        if not self.sampler.may_decline:
+            return counts
+        declined = counts < 0
+        return jax.lax.cond(
+            declined.any(),
+            lambda: jnp.where(declined, self._fallback.count_traced(stream, x, draws), counts),
+            lambda: counts,
+        )

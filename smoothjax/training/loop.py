@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import optax
 
-from smoothjax import _checks, _files, _reporting, _signals, _trees, adapters
+from smoothjax import _checks, _files, _reporting, _schemas, _signals, _trees, adapters
 from smoothjax._progress import progress_bar
 from smoothjax._types import (
     Data,
@@ -26,7 +26,7 @@ from smoothjax.checkpoints.folders import save_model
 from smoothjax.data import overlap
 from smoothjax.data.splits import ArraySplit, as_split
 from smoothjax.sampling import inputs
-from smoothjax.training import resume, teacher
+from smoothjax.training import probes, resume, teacher
 from smoothjax.training.feeding import Feeder
 from smoothjax.training.objectives import Objective
 from smoothjax.training.penalties import Penalty
@@ -35,6 +35,12 @@ from smoothjax.training.start import Start
 from smoothjax.training.step import Custom, Stepper
 
 _LOSS_LIMIT = 1e8
+# The entries of a saved model's `info` that are ours to write.
+_RESERVED = (
+    *("format_version", "smoothjax", "arrays", "containers", "architecture", "framework"),
+    *("input_shape", "input_range", "classes", "sigma", "weight_sigma", "noise", "norm"),
+    *("training", "training_data", "history", "table"),
+)
 _ADVICE = "Lower the learning rate, the weight noise or the penalty weight, or warm up for longer."
 
 
@@ -115,17 +121,21 @@ def train(
     init_key, step_key, order_key, teacher_key = (jax.random.fold_in(key, i) for i in range(4))
     recipe, revision = resume.as_begun(None if out is None else Path(out), recipe, overwrite)
 
+    _files.check_extra("info", info or {}, _RESERVED, _schemas.SavedModel)
+    start = Start.of(init_key, model, params, split)._replace(revision=revision)
+
     def settings() -> dict[str, Any]:
-        return resume.describe_run(key, model, params, split, recipe, custom) | {
-            "revision": revision
-        }
+        described = resume.describe_run(key, model, params, split, recipe, custom)
+        return described | {"revision": revision}
 
     devices.require_same(
         lambda: settings() | {"the saving of progress": (out is None, checkpoint_seconds)}
     )
     with contextlib.ExitStack() as stack:
-        run = None if out is None else resume.Run(Path(out), settings(), overwrite)
-        if run:
+        run = None
+        if out is not None:
+            probed = probes.of_run(Stepper.of(start, recipe, custom), custom)
+            run = resume.Run(Path(out), settings() | {"probes": probed}, overwrite)
             # Many jobs may read a finished run at once, so only an unfinished one is locked.
             if not (finished := run.finished(model, params)):
                 stack.enter_context(run.lock())
@@ -134,10 +144,9 @@ def train(
 
         if isinstance(split, ArraySplit) and recipe.sigma and split.input_range is None:
             _warn_if_uncertifiable(split.x, recipe.sigma)
-        start = Start.of(init_key, model, params, split)._replace(revision=revision)
         # A model has also seen whatever its starting weights and its teacher had.
         classifier = start.classifier
-        seen = classifier.provenance.training_data if classifier.provenance else frozenset()
+        seen = classifier.training_data
         if wanted := getattr(objective or recipe.make_objective(), "learns_from", None):
             folder = run.folder / "teacher" if run else None
 
@@ -169,14 +178,17 @@ def train(
                     run.save(state, history)
                     saved = time.monotonic()
                 if signal:
-                    raise _signals.Interrupted(signal, overwrite)
+                    raise _signals.Interrupted.after_saving(signal, overwrite)
 
         variables = jax.tree.map(_on_one_device, state.variables)
         _check_result(start, variables, history[-1]["accuracy"], total)
+        seen |= overlap.marks(split) | {overlap.digest(split)}
+        started_from = resume.starting_weights(model, params)
+        adapters.note_training_data(classifier.replace(variables), seen, started_from)
         if run:
             record: dict[str, Any] = {"training": run.settings, "history": history}
             record |= {"table": split.table} if split.table else {}
-            record["training_data"] = sorted({*overlap.marks(split), *seen})
+            record["training_data"] = overlap.to_json(seen)
             save_model(
                 run.folder,
                 *classifier.export(variables),
@@ -214,8 +226,7 @@ def _check_result(start: Start, variables: Variables, accuracy: float, steps: in
     logits = np.asarray(jax.jit(lambda *arrays: classifier.apply(*arrays))(variables, x))
     if np.ptp(x, axis=0).any() and not np.ptp(logits, axis=0).any():
         raise DivergedError(f"Training diverged: the model ignores its input. {_ADVICE}")
-    if steps >= 200:
-        _checks.warn(
-            f"Training ended at {accuracy:.1%} accuracy, no better than always giving the "
-            f"commonest class. {_ADVICE}"
-        )
+    _checks.warn(
+        f"Training ended at {accuracy:.1%} accuracy after {steps:,} steps, no better than always "
+        f"giving the commonest class. {_ADVICE} A short run may only need more epochs."
+    )

@@ -29,8 +29,9 @@ from smoothjax.bounds import held_out, pac_bayes
 from smoothjax.bounds.bound import Bound
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.checkpoints import folders, store
+from smoothjax.data import overlap, tables
 from smoothjax.data.normalization import fit_normalization
-from smoothjax.data.splits import Split, as_split
+from smoothjax.data.splits import ArraySplit, Split, as_split
 from smoothjax.models import MLP, registry
 from smoothjax.sampling import inputs
 from smoothjax.sampling.weight_noise import level_to_sigma, resolve_scales
@@ -104,7 +105,7 @@ class Posterior:
         )
         g, each = Smoothed(self.model, self.prior, self.sigma, self.weight_sigma), half / tried
         reached = held_out.certified_radii(key, g, self.unseen, n, 0.2 * each, progress)
-        plain = held_out.from_radii(reached, _checks.radii(radii), 0.8 * each, 0.2 * each, n)
+        plain = held_out.from_radii(reached, _checks.radii(radii), 0.8 * half, 0.2 * half, n, tried)
         return (
             [bound._replace(failure_probability=delta) for bound in own],
             [bound._replace(method="prior-held-out", failure_probability=delta) for bound in plain],
@@ -138,6 +139,7 @@ def train_posterior(
     Whatever the bound needs to be fixed comes from the prior's part alone: the prior's mean, a
     relative weight noise, batch statistics, and the normalisation of our own modules, which is
     fitted anew (or removed, for a random prior). A user's module must not be fitted to the data.
+    A standardised table is standardised anew too, so read more rows `like=posterior.unseen.table`.
 
     Args:
         recipe: Gives both noise levels, and trains a learnt prior. Choose it without looking
@@ -180,9 +182,19 @@ def train_posterior(
         "radius": radius,
         "order_seed": jax.random.key_data(split_key).tolist(),
         "weight_sigma": recipe.weight_sigma,
-        "data_sha256": split.digest(np.arange(len(split))),
     }
     known, unseen = _parts(split, record)
+    if params is None and registry.describe(model):  # Nothing of a loaded module's past is kept.
+        model = model.clone(provenance=None)
+    if starting_weights(model, params) and overlap.seen(
+        split.subset(unseen), adapters.adapt(model, params).training_data
+    ):
+        raise ValueError(
+            "The starting weights were trained on this data, and a prior must not have seen the "
+            "bound's examples. Start from other weights, or from none."
+        )
+    split = _standardized_on(known, split)
+    record["data_sha256"] = split.digest(np.arange(len(split)))
     if registry.describe(model):
         fitted = (
             fit_normalization(split.subset(known), recipe.sigma, type(model) is MLP)
@@ -289,15 +301,21 @@ def load_posterior(
         raise ValueError(
             f"{path} has no prior. Use train_posterior, or `smoothjax train --prior learnt`."
         )
+    known, unseen = _parts(split, record)
+    as_given, split = split, _standardized_on(known, split)
     if split.digest(np.arange(len(split))) != record["data_sha256"]:
+        if as_given.digest(np.arange(len(split))) == record["data_sha256"]:
+            raise ValueError(
+                f"{path} was standardised with the help of the bound's examples, so no PAC-Bayes "
+                "bound holds for it. Train it again."
+            )
         raise ValueError(f"{path} was trained on other data, so its prior's examples are unknown.")
     _files.validate(info, _schemas.TrainedHere, Path(path) / folders.MANIFEST)
     prior = _open(Path(path) / "prior", model, params)[1]
     if starting_weights(opened, prior) != info["training"]["starting_weights"]:
         raise ValueError(f"{path}/prior is not the prior that this posterior was trained from.")
     scales = level_to_sigma(record["weight_sigma"], opened, prior)
-    unseen = split.subset(_parts(split, record)[1])
-    return Posterior(opened, weights, prior, info["sigma"], scales, unseen)
+    return Posterior(opened, weights, prior, info["sigma"], scales, split.subset(unseen))
 
 
 def _parts(split: Split, record: dict[str, Any]) -> list[np.ndarray]:
@@ -305,6 +323,18 @@ def _parts(split: Split, record: dict[str, Any]) -> list[np.ndarray]:
     # NumPy freezes the legacy generator's stream, so a saved split stays the same split.
     order = np.random.RandomState(record["order_seed"]).permutation(len(split))
     return [np.sort(part) for part in np.split(order, [record["prior_examples"]])]
+
+
+def _standardized_on(known: np.ndarray, split: Split) -> Split:
+    """A standardised table, standardised anew by the prior's examples. Other data as it is."""
+    if not isinstance(split, ArraySplit) or split.raw is None:
+        return split
+    if not len(known):
+        raise ValueError(
+            "A random prior may use nothing of the data, not even the statistics that standardise "
+            "it. Use a learnt prior, or leave the table in its own units."
+        )
+    return split.standardized(tables.statistics({}, split.raw[known], "The table"))
 
 
 def _in_units_of(

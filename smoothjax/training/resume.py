@@ -13,6 +13,7 @@ from smoothjax.backend import devices
 from smoothjax.checkpoints import folders, store
 from smoothjax.data import Split, overlap
 from smoothjax.models import registry
+from smoothjax.training import probes
 from smoothjax.training.recipes import Recipe, as_first_best
 from smoothjax.training.start import REVISION
 from smoothjax.training.step import Custom, State
@@ -49,7 +50,7 @@ def as_begun(folder: Path | None, recipe: Recipe, overwrite: bool) -> tuple[Reci
 def describe_run(
     key: Key, model: Model, params: Params, split: Split, recipe: Recipe, custom: Custom
 ) -> dict[str, Any]:
-    """What must stay the same for a run to go on. Of a user's code, only its presence is known."""
+    """What must stay the same for a run to go on. `probes` tells more of a user's code."""
     tree = custom.weight_sigma
     return {
         "recipe": dataclasses.asdict(recipe),
@@ -86,7 +87,11 @@ class Run:
             # A run from before a recipe field existed had that field's default.
             stored["recipe"] = dataclasses.asdict(Recipe(sigma=0)) | stored["recipe"]
             stored.setdefault("revision", 1)
-            changed = _files.differences(stored, self.settings)
+            wanted, probed = dict(self.settings), stored.get("probes", {})
+            changed = probes.differences(probed, wanted.pop("probes"))
+            if "weight_sigma" in probed:  # Its digest differs between versions of JAX.
+                del wanted["weight_sigma_tree"]
+            changed = _files.differences(stored, wanted) or changed
         if changed:
             raise ValueError(
                 f"{self.folder} holds another run: {'; '.join(changed)}. Choose another folder, "

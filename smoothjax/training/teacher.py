@@ -15,6 +15,7 @@ from smoothjax.certification.smoothed import Smoothed
 from smoothjax.checkpoints import folders, store
 from smoothjax.data import Split, overlap
 from smoothjax.noise import NOISES
+from smoothjax.sampling.streams import Stream
 from smoothjax.training.objectives.base import Teacher
 from smoothjax.training.recipes import Recipe
 from smoothjax.training.start import Start
@@ -26,7 +27,7 @@ class Lesson(NamedTuple):
     """What a student takes from its teacher."""
 
     rates: np.ndarray  # (examples, classes)
-    training_data: frozenset[str]
+    training_data: overlap.Marks
 
 
 def consult(
@@ -48,7 +49,7 @@ def consult(
         g = Smoothed(student.classifier.model, params, sigma, 0, kind)
     else:
         g = Smoothed(*_open(teacher.source, student), sigma, 0, kind)
-    seen, split = g.provenance.training_data if g.provenance else frozenset(), student.split
+    seen, split = g.classifier.training_data, student.split
     identity = [_trees.digest([vote_key, g.classifier.variables]), overlap.digest(split)]
     wanted = {"of": [*identity, sigma, teacher.votes]}
     manifest, stored = folder and folder / "votes/votes.json", None
@@ -79,7 +80,7 @@ def _rates(key: Key, g: Smoothed, split: Split, votes: int, progress: bool) -> n
     with progress_bar("teacher's votes", len(split), progress) as advance:
         for index, x in enumerate(split.blocks(np.arange(len(split)))):
             voter, x, _ = g.ballot(x, quiet=True)
-            layout = voter.layout(len(x), votes)
-            found.append(voter.count(jax.random.fold_in(key, index), x, range(votes), layout))
+            stream = Stream(jax.random.fold_in(key, index))
+            found.append(voter.count(stream, x, range(votes), voter.layout(len(x), votes)))
             advance(len(x))
     return (np.concatenate(found) / votes).astype(np.float32)

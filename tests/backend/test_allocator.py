@@ -4,8 +4,11 @@ import os
 import platform
 import subprocess
 import sys
+import types
 
 import pytest
+
+from smoothjax.backend import allocator
 
 PROGRAM = """
 import resource
@@ -37,3 +40,19 @@ def test_freed_pages_are_reused_unless_the_user_has_set_the_allocator(setting, k
     clean = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "GLIBC_"))}
     pages = subprocess.check_output([sys.executable, "-c", PROGRAM], env=clean | setting)
     assert (int(pages) < 20) == kept  # Even huge pages would number 40.
+
+
+def test_an_old_glibc_is_left_as_it_was(monkeypatch):
+    accepted = []
+
+    def mallopt(option, size):
+        if option == -3 and size > 2**25:  # as up to version 2.34
+            return 0
+        accepted.append(option)
+        return 1
+
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.34"))
+    monkeypatch.setattr("ctypes.CDLL", lambda _: types.SimpleNamespace(mallopt=mallopt))
+    assert not allocator.keep_freed_memory.__wrapped__()
+    assert not accepted

@@ -1,5 +1,7 @@
 """The accelerator's policy on the CPU, programs lowered for CUDA, and training in pieces."""
 
+import re
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -87,6 +89,9 @@ def test_the_samplers_lower_for_cuda(model, sampler):
     assert layout.draws > 1
     assert "HIGHEST" in text
     assert "lapack" not in text
+    # cuDNN and cuBLAS would fuse a ReLU into these, and drop a NaN.
+    for result in re.findall(r"(%\d+) = stablehlo.convolution", text):
+        assert re.search(rf"optimization_barrier {result}\b", text)
 
 
 def test_training_lowers_for_cuda_as_one_loop():

@@ -82,6 +82,18 @@ def test_mnist_is_found_where_torchvision_and_keras_leave_it(where, served, tmp_
     np.testing.assert_array_equal(load_dataset("mnist").x[..., 0], IMAGES)
 
 
+def test_a_download_that_fails_once_is_tried_again(served, monkeypatch):
+    serve, requests = http.server.SimpleHTTPRequestHandler.do_GET, []
+
+    def flaky(handler):
+        requests.append(handler.path)
+        return handler.send_error(503) if len(requests) == 1 else serve(handler)
+
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "do_GET", flaky)
+    assert load_dataset("mnist").labels.tolist() == [7, 2, 1]
+    assert requests[0] == requests[1]
+
+
 def test_a_truncated_download_leaves_no_file(served, home):
     file = served / "t10k-images-idx3-ubyte.gz"
     file.write_bytes(file.read_bytes()[:-5])

@@ -92,10 +92,12 @@ def test_the_shards_of_a_run_are_one_log_and_not_seeds(tmp_path):
 
 
 def test_the_latex_compiles_whatever_the_names(tmp_path):
-    name = r"[λ_1] & 5% #$\bad{x}^~ S²O --"
+    name = r"[λ_1] & 5% #$\bad{x}^~ S²O -- Σ ≥"
     text = ok("report", "--group", f"{name}=logs/ours/**", *GROUPS, "--format", "latex").stdout
     assert r"\textbf{60.0 $\pm$ 10.0}" in text
     assert text.isascii()
+    text += ok("report", "--group", "Bär, кот, 猫 ą ⊕=logs/ours/**", "--format", "latex").stdout
+    assert "Bär" in text
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex")
     (tmp_path / "a.tex").write_text(

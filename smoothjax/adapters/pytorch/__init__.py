@@ -38,6 +38,13 @@ def _arrays(named: Any) -> dict[str, jax.Array]:
     return {name: _trees.snapshot(tensor.detach().numpy()) for name, tensor in named}
 
 
+def _copy(module: Any) -> Any:
+    """A deep copy. Hooks such as weight_norm's leave results on a module, which need detaching."""
+    values = (value for part in module.modules() for value in vars(part).values())
+    results = (value for value in values if getattr(value, "grad_fn", None) is not None)
+    return copy.deepcopy(module, {id(value): value.detach().clone() for value in results})
+
+
 class TorchModel:
     """A copy of a module in evaluation mode, as `(params, x) -> logits`. Images are NHWC."""
 
@@ -45,7 +52,14 @@ class TorchModel:
         module = getattr(module, "_orig_mod", module)  # Inside torch.compile.
         if type(module).__name__.endswith("DataParallel"):
             module = module.module
-        self._module = copy.deepcopy(module).cpu().float().eval()
+        if any(
+            isinstance(part, sys.modules["torch"].jit.ScriptModule) for part in module.modules()
+        ):
+            raise ValueError(
+                "The module is TorchScript, or holds some, which torch.export cannot read. Pass "
+                "the nn.Module that it was scripted or traced from."
+            )
+        self._module = _copy(module).cpu().float().eval()
         self.params = TorchWeights(_arrays(self._module.named_parameters()))
         self.buffers = _arrays(self._module.named_buffers())
         self._own = self.buffers | self.params  # Training replaces those two in a copy.
@@ -65,7 +79,7 @@ class TorchModel:
                     f"NHWC, here of shape {turned}, and turns them for the module: pass "
                     "x.transpose(0, 2, 3, 1)."
                 )
-            self._graphs[shape] = conversion.convert(self._module, shape, self._own)
+            self._graphs[shape] = conversion.Converted(self._module, shape, self._own)
         return self._graphs[shape]
 
     def __call__(self, params: Params, x: Inputs) -> Logits:
@@ -79,7 +93,8 @@ def from_torch(module: Any, input_shape: Sequence[int]) -> tuple[TorchModel, Tor
     running statistics, stay inside `model` and get none. The module is left unchanged.
 
     Args:
-        module: Any `torch.nn.Module` that returns logits, or an object with `.logits`.
+        module: Any `torch.nn.Module` that returns logits, a tuple that begins with them, or an
+            object with `.logits`.
         input_shape: One input's shape. Images are HWC, and are transposed for the module.
 
     Raises:
@@ -129,6 +144,9 @@ class TorchClassifier(Classifier):
 
     def apply(self, variables: Variables, x: Inputs) -> Logits:
         return self.model.convert(x.shape[1:])(variables["state"] | variables["params"], x)
+
+    def check_near(self, x: Inputs, sigma: float, reach: float) -> None:
+        self.model.convert(x.shape[1:]).check_near(x, sigma, reach)
 
     def export(self, variables: Variables) -> tuple[Model, Params]:
         model = copy.copy(self.model)

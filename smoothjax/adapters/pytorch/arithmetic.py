@@ -123,6 +123,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "addmm": lambda c, a, b, *, beta=1, alpha=1: _scaled(c, beta) + _scaled(a @ b, alpha),
     "max": _extreme(jnp.max, jnp.argmax),
     "min": _extreme(jnp.min, jnp.argmin),
+    "argmax": lambda x, dim=None, keepdim=False: jnp.argmax(x, dim, keepdims=keepdim),
+    "argmin": lambda x, dim=None, keepdim=False: jnp.argmin(x, dim, keepdims=keepdim),
     "var": _var,
     "cumsum": lambda x, dim, *, dtype=None: jnp.cumsum(x, dim, dtype),
     "linalg_vector_norm": lambda x, ord=2, dim=None, keepdim=False, *, dtype=None: (

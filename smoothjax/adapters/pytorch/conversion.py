@@ -1,5 +1,7 @@
 """From a PyTorch module to a JAX function, by interpreting the graph that torch.export gives."""
 
+import contextlib
+import functools
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
@@ -10,65 +12,112 @@ import numpy as np
 import torch
 from torch.export.graph_signature import InputKind
 
+from smoothjax import _logits
 from smoothjax._types import Inputs, Logits
-from smoothjax.adapters.pytorch import arithmetic, layers, shapes
+from smoothjax.adapters.pytorch import arithmetic, constants, layers, shapes
 
 OPERATORS: dict[str, Callable[..., Any]] = (
     arithmetic.OPERATORS | layers.OPERATORS | shapes.OPERATORS
 )
 _TRAINING = ("native_dropout", "_native_batch_norm_legit_functional", "bernoulli", "rand", "randn")
-_TOLERANCE = 1e-3  # of the largest logit
+_TOLERANCE, _ROUNDING = 1e-3, 1e-5  # see `_logits.differ`
+_ROWS = 3
 
 
 class _Wrapped(torch.nn.Module):
-    """The module on NHWC images, returning bare logits."""
+    """The module on NHWC images, returning bare logits.
 
-    def __init__(self, module: Any) -> None:
+    Attributes:
+        context: Makes the context that each call of the module runs in.
+    """
+
+    def __init__(self, module: Any, context: Callable[[], Any] = contextlib.nullcontext) -> None:
         super().__init__()
-        self.inner = module
+        self.inner, self.context = module, context
 
     def forward(self, x: Any) -> Any:
-        result = self.inner(x.permute(0, 3, 1, 2).contiguous() if x.ndim == 4 else x)
-        logits = (
-            result["logits"] if isinstance(result, Mapping) else getattr(result, "logits", result)
-        )
+        x = x.permute(0, 3, 1, 2).contiguous() if x.ndim == 4 else x
+        with self.context():
+            result = self.inner(x)
+        if isinstance(result, Mapping):
+            logits = result["logits"]
+        elif isinstance(result, tuple | list) and result and not hasattr(result, "logits"):
+            logits = result[0]
+        else:
+            logits = getattr(result, "logits", result)
         if not isinstance(logits, torch.Tensor):
             raise TypeError(f"it returns a {type(result).__name__}, not logits or their holder")
         return logits
 
 
-def convert(
-    module: Any, shape: tuple[int, ...], arrays: Mapping[str, Any]
-) -> Callable[..., Logits]:
-    """`(arrays by name, x) -> logits`, if that gives the module's logits."""
-    wrapped, x = _Wrapped(module), np.random.default_rng(0).random((3, *shape), np.float32)
+class Converted:
+    """`(arrays by name, x) -> logits` for inputs of one shape, checked against the module."""
+
+    def __init__(self, module: Any, shape: tuple[int, ...], arrays: Mapping[str, Any]) -> None:
+        self._wrapped, self._arrays = _Wrapped(module), arrays
+        x = np.random.default_rng(0).random((_ROWS, *shape), np.float32)
+        where = f"a batch of shape {x.shape}, taken as NHWC"
+        expected = self._in_pytorch(x, where)
+        self._function = _as_function(module, torch.tensor(x))
+        # Compiled ahead of time, which also works in the middle of another trace. The batch size
+        # differs from the exported one, so that a graph which has fixed it is found out.
+        with jax.default_matmul_precision("highest"):
+            self._compiled = jax.jit(self._function).lower(arrays, x).compile()
+        self._compare(x, expected, where, "Is the module random, or does it keep state?")
+
+    def __call__(self, arrays: Mapping[str, Any], x: Inputs) -> Logits:
+        return self._function(arrays, x)
+
+    def check_near(self, x: np.ndarray, sigma: float, reach: float) -> None:
+        """Compare with PyTorch under ordinary noise, and at the furthest that noise takes `x`."""
+        rng, shape = np.random.default_rng(0), (_ROWS, *x.shape[1:])
+        ordinary = x[np.arange(_ROWS) * len(x) // _ROWS] + sigma * rng.normal(size=shape)
+        # Each value is at its lowest in one row, and at its highest in the next.
+        is_high = (rng.integers(2, size=shape[1:]) + np.indices(shape)[0]) % 2 == 1
+        far = reach * sigma * rng.uniform(0.95, 1, shape)
+        furthest = np.where(is_high, x.max(0) + far, x.min(0) - far)
+        for rows in (ordinary.astype(np.float32), furthest.astype(np.float32)):
+            where = f"inputs under noise, which reach from {rows.min():.3g} to {rows.max():.3g}"
+            advice = "Clamp values before they become integers or indices."
+            self._compare(rows, self._in_pytorch(rows, where), where, advice)
+
+    def _in_pytorch(self, x: np.ndarray, where: str) -> np.ndarray:
+        try:
+            with torch.no_grad():
+                return self._wrapped(torch.tensor(x)).numpy()
+        except (RuntimeError, TypeError, ValueError, IndexError, KeyError) as error:
+            raise ValueError(f"The module fails on {where}: {error}") from error
+
+    def _compare(self, x: np.ndarray, expected: np.ndarray, where: str, advice: str) -> None:
+        found = np.asarray(self._compiled(self._arrays, x))
+        theirs, ours = (z.reshape(len(z), -1).astype(float) for z in (expected, found))
+        if found.shape != expected.shape or _logits.differ(theirs, ours, _TOLERANCE, _ROUNDING):
+            raise ValueError(f"The converted logits differ from PyTorch's on {where}. {advice}")
+
+
+def _as_function(module: Any, x: Any) -> Callable[..., Logits]:
+    with torch.no_grad(), constants.Recorder(module.buffers()) as recorder:
+        _Wrapped(module)(x[:2])
+    replay = functools.partial(constants.Replayer, recorder.values)
+    wrapped = _Wrapped(module, replay if recorder.values else contextlib.nullcontext)
     try:
-        with torch.no_grad():
-            expected = wrapped(torch.tensor(x)).numpy()
-    except (RuntimeError, TypeError, ValueError, IndexError, KeyError) as error:
-        raise ValueError(
-            f"The module fails on a batch of shape {x.shape}, taken as NHWC: {error}"
-        ) from error
-    function = _interpreter(_export(wrapped, torch.tensor(x[:2])), wrapped)
-    # Compiled ahead of time, which also works in the middle of another trace. The batch size
-    # differs from the exported one, so that a graph which has fixed it is found out.
-    with jax.default_matmul_precision("highest"):
-        found = np.asarray(jax.jit(function).lower(arrays, x).compile()(arrays, x))
-    gap = np.abs(found - expected).max() if found.shape == expected.shape else np.inf
-    if not gap <= _TOLERANCE * np.abs(expected).max():
-        raise ValueError(
-            f"The converted logits differ from PyTorch's by {gap:.3g}, where the largest is "
-            f"{np.abs(expected).max():.3g}. Is the module random, or does it keep state?"
-        )
-    return function
+        return _interpreter(_export(wrapped, x[:2], {0: torch.export.Dim.DYNAMIC}), wrapped)
+    except _FixedBatchError:  # As after len(x). Each row then goes through a graph for one row.
+        one = _interpreter(_export(wrapped, x[:1], None), wrapped)
+        return lambda arrays, x: jax.vmap(lambda row: one(arrays, row[None]).reshape(-1))(x)
 
 
-def _export(wrapped: Any, x: Any) -> Any:
+class _FixedBatchError(Exception):
+    """The module makes a Python number of its batch size."""
+
+
+def _export(wrapped: Any, x: Any, sizes: Any) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            batch = ({0: torch.export.Dim.DYNAMIC},)
-            return torch.export.export(wrapped, (x,), dynamic_shapes=batch).run_decompositions()
+            return torch.export.export(wrapped, (x,), dynamic_shapes=(sizes,)).run_decompositions()
     except Exception as error:  # PyTorch's tracing errors have no common base.
+        if sizes and "Constraints violated" in str(error):
+            raise _FixedBatchError from error
         names = {id(module): name for name, module in wrapped.named_modules()}
         owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
         where = next(

@@ -103,6 +103,15 @@ def _max_pool(
     return (_pool(x, jax.lax.max, -np.inf, window, stride, pads, dilation),)
 
 
+def _adaptive_max_pool(x: jax.Array, sizes: Sizes) -> tuple[jax.Array]:
+    for axis, count in zip((x.ndim - 2, x.ndim - 1), sizes, strict=True):
+        length = x.shape[axis]
+        ends = ((i * length // count, -(-(i + 1) * length // count)) for i in range(count))
+        windows = (jax.lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in ends)
+        x = jnp.stack([window.max(axis) for window in windows], axis)
+    return (x,)
+
+
 def _avg_pool(x: jax.Array, window: Sizes, *options: Any) -> jax.Array:
     defaults: tuple[Any, ...] = (), (0,), False, True, None
     stride, padding, ceil_mode, count_include_pad, divisor = options + defaults[len(options) :]
@@ -150,5 +159,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "native_group_norm": _group_norm,
     "native_layer_norm": _layer_norm,
     "max_pool2d_with_indices": _max_pool,
+    "adaptive_max_pool2d": _adaptive_max_pool,
     "avg_pool2d": _avg_pool,
 }

@@ -59,19 +59,51 @@ def _scatter_slice(
     return x.at[(slice(None),) * (dim % x.ndim) + (rows,)].set(source)
 
 
+def _cast(x: jax.Array, dtype: Any) -> jax.Array:
+    """PyTorch wraps a float that a narrow integer cannot hold, where XLA would saturate."""
+    to_integer = jnp.issubdtype(x.dtype, jnp.floating) and jnp.issubdtype(dtype, jnp.integer)
+    if to_integer and np.dtype(dtype).itemsize < 4:
+        x = x.astype(jnp.int32)
+    return x.astype(dtype)
+
+
+# PyTorch raises on an index that is out of range, and XLA would clamp it. NaN voids the vote.
+_OUT_OF_RANGE: dict[str, Any] = {"mode": "fill", "wrap_negative_indices": False}
+
+
+def _take(x: jax.Array, dim: int, index: jax.Array) -> jax.Array:
+    return x.at[(slice(None),) * (dim % x.ndim) + (index,)].get(**_OUT_OF_RANGE)
+
+
+def _index(x: jax.Array, indices: Sequence[Any]) -> jax.Array:
+    return x.at[tuple(slice(None) if i is None else i for i in indices)].get(mode="fill")
+
+
+def _gather(x: jax.Array, dim: int, index: jax.Array, **_: Any) -> jax.Array:
+    places = list(jnp.indices(index.shape, sparse=True))
+    places[dim] = index
+    return x.at[tuple(places)].get(**_OUT_OF_RANGE)
+
+
 def _nothing(*arguments: Any, **options: Any) -> None:
-    """Export's assertions hold for the module, so they hold here."""
+    """Export's assertions hold wherever the module runs, and it is tried on noisy inputs."""
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("clone", "alias", "detach", "lift_fresh_copy"), lambda x, **_: x),
     **dict.fromkeys(
-        ("_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range_for_size"), _nothing
+        (
+            "_assert_tensor_metadata",
+            "_assert_scalar",
+            "_assert_async",
+            "sym_constrain_range_for_size",
+        ),
+        _nothing,
     ),
     "sym_size": lambda x, dim: x.shape[dim],
     "sym_numel": lambda x: x.size,
-    "_to_copy": lambda x, *, dtype=None, **_: x if dtype is None else x.astype(dtype),
-    "copy": lambda x, source, *_: jnp.broadcast_to(source, x.shape).astype(x.dtype),
+    "_to_copy": lambda x, *, dtype=None, **_: x if dtype is None else _cast(x, dtype),
+    "copy": lambda x, source, *_: _cast(jnp.broadcast_to(source, x.shape), x.dtype),
     "view": jnp.reshape,
     "permute": jnp.transpose,
     "expand": _expand,
@@ -86,9 +118,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "select_scatter": lambda x, source, dim, index: x.at[
         (slice(None),) * (dim % x.ndim) + (index,)
     ].set(source),
-    "index": lambda x, indices: x[tuple(slice(None) if i is None else i for i in indices)],
-    "index_select": lambda x, dim, index: jnp.take(x, index, dim),
-    "embedding": lambda weight, indices, *_: weight[indices],
+    "index": _index,
+    "index_select": _take,
+    "embedding": lambda weight, indices, *_: _take(weight, 0, indices),
+    "gather": _gather,
     "cat": _cat,
     "split_with_sizes": lambda x, sizes, dim=0: jnp.split(x, np.cumsum(sizes)[:-1], dim),
     "constant_pad_nd": _constant_pad,

@@ -18,7 +18,7 @@ from smoothjax.adapters.forward import Forward
 from smoothjax.backend.graphs import Atom, Equation, Graph, variables
 
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "copy", "convert_element_type")
-_AFFINE = ("add", "sub", "mul", "div", "neg")
+AFFINE = ("add", "sub", "mul", "div", "neg")
 _LOOPS = ("scan", "while", "cond")
 _HEAVY = (*_LOOPS, "dot_general", "conv_general_dilated")
 _ALGORITHMS = (jax.lax.DotAlgorithm, jax.lax.DotAlgorithmPreset)
@@ -118,7 +118,7 @@ def analyse(forward: Forward, signature: Signature, precision: str) -> Plan:
     """The plan for this model. A trace holds the precision of its products."""
     with jax.default_matmul_precision(precision):
         state = jax.tree.unflatten(*signature.state)
-        graph = Graph(forward, list(signature.weights), state, signature.x)
+        graph = Graph(forward.function, list(signature.weights), state, signature.x)
     noisy = {i: graph.inputs[i] for i, scale in enumerate(signature.scales) if scale is not None}
     finder = _Finder(graph, noisy, signature.scales)
     products = (e for e in graph.equations if e.primitive.name == "dot_general")
@@ -271,7 +271,7 @@ class _Finder:
             if name == "dot_general":
                 found = (each for each in layers if each.product is reader and each.vector is value)
                 return next(found, None), uniform
-            affine = name in _AFFINE and (name != "div" or reader.invars[0] is value)
+            affine = name in AFFINE and (name != "div" or reader.invars[0] is value)
             kept = _size(reader.outvars[0]) == _size(value) and _is_wide(reader.outvars[0])
             if not (affine and kept and all(map(self.is_fixed, others))):
                 return None, False

@@ -15,8 +15,8 @@ from smoothjax.backend import graphs, jaxprs
 from smoothjax.backend.cpu_rewrites import generated_once, materialized
 from smoothjax.backend.policy import Layout, Policy
 from smoothjax.sampling.base import Sampler, Step, tally
-from smoothjax.sampling.dense.analysis import Layer, Level, Plan, Signature, analyse
-from smoothjax.sampling.dense.entry import Entry, exact
+from smoothjax.sampling.dense.analysis import AFFINE, Layer, Level, Plan, Signature, analyse
+from smoothjax.sampling.dense.entry import Entry
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
 from smoothjax.sampling.shared import Shared
 from smoothjax.sampling.weight_noise import Flat, WeightNoise
@@ -129,7 +129,6 @@ class Dense(Sampler):
                 spread = jnp.broadcast_to(sigma, self.signature.x.shape)
                 affine = functools.partial(_entry_vector, plan, known)
                 entry = Entry.of(kernel, affine, spread, plan.uniform_entry, self.policy)
-                bias += exact(kernel, entry.offset)[:, None]
             layers.append(
                 Arrays(kernel, bias, column(layer.kernel_level), column(layer.bias_level))
             )
@@ -169,6 +168,7 @@ class Dense(Sampler):
             h = equation.as_column(jnp.asarray(operands[0]))
             h = h.reshape(len(h), -1)
             product = jnp.matmul(arrays.kernel, h, precision=equation.product.params["precision"])
+            product = self.policy.kept_apart(product)
             return [_as_result(equation, arrays, product, (h * h).sum(0), normals)]
 
         return plan.graph.evaluate([plan.graph.output], known, step, plan.steps)[0][0]
@@ -182,6 +182,15 @@ def _entry_vector(plan: Plan, known: dict[Any, Any], x: Inputs) -> jax.Array:
     layer: Any = plan.entry
     (vector,) = plan.graph.evaluate([layer.vector], known | {plan.graph.inputs[-1]: x})
     return layer.as_column(vector)
+
+
+def _entry_roundings(plan: Plan, known: dict[Any, Any], x: Inputs) -> list[jax.Array]:
+    layer: Any = plan.entry
+    graph, start = plan.graph, plan.graph.inputs[-1]
+    varying = graph.downstream([start])
+    steps = (e for e in graph.needed([layer.vector], ()) if e.primitive.name in AFFINE)
+    results = [step.outvars[0] for step in steps if step.outvars[0] in varying]
+    return graph.evaluate(results, known | {start: x})
 
 
 def _as_result(layer: Layer, arrays: Arrays, product: Any, squared: Any, z: Any) -> jax.Array:
@@ -199,6 +208,19 @@ class ByInput(Dense):
     @property
     def skips_padding(self) -> bool:
         return self.policy.loops_over_inputs
+
+    @property
+    def may_decline(self) -> bool:
+        return self.plan.entry is not None
+
+    def declines(self, prepared: Prepared, x: Inputs) -> jax.Array:
+        entry: Any = prepared.entry
+        known = self.known(prepared.flat.fixed, prepared.state)  # type: ignore[arg-type]
+        affine = functools.partial(_entry_vector, self.plan, known)
+        roundings = functools.partial(_entry_roundings, self.plan, known)
+        return jax.vmap(
+            lambda row: entry.rounds_visibly(affine, roundings, row[None], prepared.sigma)
+        )(x)
 
     def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
         plan, work = self.plan, self.function.forward.workload
