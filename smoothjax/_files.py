@@ -1,7 +1,6 @@
 """Writing files so that a crash or a full disk leaves the old contents whole."""
 
 import contextlib
-import io
 import json
 import os
 import tempfile
@@ -11,7 +10,6 @@ from typing import Any
 
 import filelock
 import msgspec
-import webencodings
 
 from smoothjax import _schemas
 
@@ -28,16 +26,6 @@ def check_size(declared: int, what: str) -> None:
             f"{what} declares {declared:,} bytes, past the limit of {limit:,}. "
             "If that is right, raise SMOOTHJAX_MAX_BYTES."
         )
-
-
-def text_lines(path: Path) -> list[str]:
-    """The lines of a table that a program or a spreadsheet saved as text."""
-    check_size(path.stat().st_size, str(path))
-    content = path.read_bytes()
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise ValueError(f"{path} is a workbook or an archive. Save it as TSV or CSV text.")
-    text, _ = webencodings.decode(content, "utf-8")
-    return io.StringIO(text.rstrip("\x1a"), newline=None).readlines()
 
 
 @contextlib.contextmanager

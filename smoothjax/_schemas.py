@@ -57,6 +57,8 @@ class LogEntries(Struct, tag_field="kind", kw_only=True):
     weight_sigma_probe: list[float] | None = None
     weight_sigma_share: Level | None = None
     group_size: Whole | None = None
+    fixed_features: list[str] = []
+    data_notes: list[str] = []
     trained_sigma: float | None = None
     accuracy_without: dict[str, float] = {}
     units: str = ""
@@ -134,7 +136,12 @@ class Grid(Struct, frozen=True):
 class _Table(Struct):
     label: str | None = None
     columns: list[str] = []
+    categories: dict[str, list[str]] = {}
+    fixed: list[str] = []
+    classes: list[str] | None = None
+    num_classes: Whole | None = None
     rows: list[str] = []
+    grid: Grid | None = None
     mean: list[float] = []
     std: list[Annotated[float, Meta(gt=0)]] = []
 
@@ -152,6 +159,7 @@ class SavedModel(Struct):
     table: _Table | None = None
     training_data: list[str | Grid] = []
     tried: Whole = 1
+    feature_scale: list[Any] | float | None = None
 
 
 class TrainedHere(Struct):

@@ -110,7 +110,7 @@ class Classifier(abc.ABC):
         (logits, state), inputs = features.with_dense_inputs(run, variables, x, key)
         return Pass(logits, inputs, state)
 
-    def check_near(self, x: Inputs, sigma: float, reach: float) -> None:  # noqa: B027
+    def check_near(self, x: Inputs, sigma: Any, reach: float) -> None:  # noqa: B027
         """Refuse a model that `apply` does not reproduce within `reach` sigmas of these inputs."""
 
     def apply_linear(self, variables: Variables, x: Inputs) -> Logits:

@@ -104,7 +104,8 @@ def trace(
         if classifier.architecture:
             identity: Hashable = json.dumps(classifier.architecture), structure
             known = Forward(identity, function, 0, Workload(0, False))
-            traced = compiling.jitted(Forward.__call__, known).trace(known, *shapes)
+            leaves, layout = jax.tree.flatten((known, *shapes))
+            traced = compiling.for_structure(Forward.__call__, layout).trace(*leaves)
         else:
             identity, traced = object(), _trace(function, shapes)
     convolutional = jaxprs.contains(traced.jaxpr.jaxpr, "conv_general_dilated")

@@ -33,6 +33,7 @@ def from_info(info: Mapping[str, Any]) -> Provenance:
         seen,
         noise=info.get("noise", "gaussian"),
         tried=info.get("tried", 1),
+        feature_scale=info.get("feature_scale"),
     )
 
 

@@ -47,8 +47,12 @@ def attack_base(
     steps: int = 20,
     step_size: float | None = None,
     clip: tuple[float, float] | None = (0.0, 1.0),
+    fixed: Any = None,
 ) -> jax.Array:
-    """Adversarial examples for the base classifier, without noise, by "pgd" or "fgm"."""
+    """Adversarial examples for the base classifier, without noise, by "pgd" or "fgm".
+
+    `fixed` marks the values of an input that the attack may not change.
+    """
     _checks.one_of("norm", norm, gradient.NORMS)
     epsilon, x = _checks.non_negative("epsilon", epsilon), inputs.as_inputs(x)
     steps = _checks.whole("steps", steps)
@@ -60,24 +64,25 @@ def attack_base(
         raise ValueError(f"x ranges over [{x.min():g}, {x.max():g}], outside clip={clip}.")
     classifier = adapters.adapt(model, params)
     forward = trace(classifier, x.shape[1:], x.dtype, differentiated=True)
-    batch = jax.device_put((x, inputs.as_labels(y, len(x), forward.num_classes)))
+    fixed = np.broadcast_to(False if fixed is None else fixed, x.shape[1:])
+    batch = jax.device_put((x, inputs.as_labels(y, len(x), forward.num_classes), fixed))
     if _checks.one_of("method", method, ("pgd", "fgm")) == "fgm":
         point, steps, stride = batch[0], 1, epsilon
     else:
         keys = jax.random.split(inputs.as_key(key), len(x))
         point = x + gradient.random_start(keys, x, epsilon, norm)
     ball = _Ball(forward, norm, (clip[0], clip[1]) if clip else None)
-    fixed = (
+    arguments = (
         ball,
         (classifier.weights, classifier.state),
         batch,
         np.array([epsilon, stride], x.dtype),
     )
     # One compiled step at a time, because a CPU runs convolutions' gradients slowly in a loop.
-    ascend = policy.current().compile_gradient(_Ball.step, forward.workload, *fixed, point)
+    ascend = policy.current().compile_gradient(_Ball.step, forward.workload, *arguments, point)
     for _ in range(steps):
-        point = ascend(*fixed, point)
-    return point
+        point = ascend(*arguments, point)
+    return jax.numpy.where(fixed, x, point)
 
 
 @jax.tree_util.register_static
@@ -90,12 +95,12 @@ class _Ball:
     clip: tuple[float, float] | None
 
     def step(self, arrays: Any, batch: Any, sizes: jax.Array, point: Inputs) -> Inputs:
-        (x, y), (epsilon, stride) = batch, sizes
+        (x, y, fixed), (epsilon, stride) = batch, sizes
         forward = policy.current().tuned(self.forward, self.forward.workload, differentiated=True)
         options: dict[str, Any] = {"norm": self.norm, "clip": self.clip, "unroll": True}
 
         def loss(moved: jax.Array, _: jax.Array) -> jax.Array:
-            return cross_entropy(forward(*arrays, moved), y)
+            return cross_entropy(forward(*arrays, jax.numpy.where(fixed, x, moved)), y)
 
         return gradient.pgd(loss, x, epsilon, steps=1, step_size=stride, start=point - x, **options)
 
@@ -119,6 +124,7 @@ def attacked_accuracy(
     split, key = as_split(data), inputs.as_key(key)
     classifier = adapters.adapt(model, params)
     inputs.check_split(known := classifier.provenance, split)
+    options.setdefault("fixed", split.fixed)
     options.setdefault("clip", split.input_range or (known and known.input_range))
     arrays = trace(classifier, split.input_shape), classifier.weights, classifier.state
     block = policy.even_block(len(split), _checks.whole("batch_size", batch_size))

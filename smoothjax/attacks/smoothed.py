@@ -51,14 +51,23 @@ def attack(
 
     PGD on the mean softmax over `draws` fresh noise draws a step. Use `predict` to see whether
     the class changed. `epsilon` is one number, or one for each input. Inputs are not clipped.
+    Distances are divided by a saved model's `feature_scale`, as its radii are.
     """
-    noisy, x = Smoothed(model, params, sigma, weight_sigma, noise).checked(x, differentiated=True)
+    g = Smoothed(model, params, sigma, weight_sigma, noise)
+    noisy, x = g.checked(x, differentiated=True)
     labels = inputs.as_labels(y, len(x), noisy.forward.num_classes)
     radii = np.asarray(epsilon, x.dtype)
     if radii.shape not in ((), (len(x),)) or not (np.isfinite(radii) & (radii >= 0)).all():
         raise ValueError(f"epsilon must be 0 or more, one number or one per input; got {epsilon}.")
-    batch = x, labels, np.broadcast_to(radii, len(x))
+    batch = x, labels, np.broadcast_to(radii, len(x)), _scales(g, x)
     return _Search.of(noisy, steps, draws).run(inputs.as_key(key), noisy.operands, batch)
+
+
+def _scales(g: Smoothed, x: np.ndarray) -> np.ndarray:
+    """The feature scale of each value of `x`."""
+    return np.broadcast_to(
+        np.asarray(1 if g.feature_scale is None else g.feature_scale, x.dtype), x.shape
+    )
 
 
 @jax.tree_util.register_static
@@ -81,22 +90,24 @@ class _Search:
         return cls(model.function, _checks.whole("steps", steps), -(-draws // _WEIGHT_DRAWS))
 
     def run(self, key: Key, operands: Operands, batch: tuple[np.ndarray, ...]) -> np.ndarray:
-        """The attacked inputs, given (inputs, labels, radii)."""
+        """The attacked inputs, given (inputs, labels, radii, feature scales)."""
         hardware, work, size = policy.current(), self.function.forward.workload, len(batch[0])
         # A step keeps the activations of all its draws for the backward pass.
         rows = min(hardware.rows(work), hardware.gradient_rows(work) // _WEIGHT_DRAWS)
         block, found = policy.even_block(size, max(1, rows // self.copies)), []
         for first in range(0, size, block):
             part = tuple(array[np.arange(first, first + block) % size] for array in batch)
-            point = part[0]
-            ascend = hardware.compile_gradient(_Search.step, work, self, operands, key, part, point)
+            x, _, _, scale = part
+            move = np.zeros_like(x)
+            ascend = hardware.compile_gradient(_Search.step, work, self, operands, key, part, move)
             for step in range(self.steps):
-                point = ascend(self, operands, jax.random.fold_in(key, step), part, point)
-            found.append(np.asarray(point))
+                move = ascend(self, operands, jax.random.fold_in(key, step), part, move)
+            found.append(x + scale * np.asarray(move))
         return np.concatenate(found)[:size]
 
-    def step(self, operands: Operands, key: Key, batch: Any, point: Inputs) -> Inputs:
-        (x, y, epsilon), function = batch, self.function
+    def step(self, operands: Operands, key: Key, batch: Any, move: Inputs) -> Inputs:
+        """The next move from the inputs, in units of their feature scales."""
+        (x, y, epsilon, scale), function = batch, self.function
         prepared, work, hardware = (
             function.prepare(operands),
             function.forward.workload,
@@ -108,7 +119,8 @@ class _Search:
             weights, v = function.draw(prepared, key, x, self.copies)
             return forward(weights, prepared.state, (moved[None] + v).reshape(-1, *x.shape[1:]))
 
-        def loss(moved: jax.Array, _: jax.Array) -> jax.Array:
+        def loss(move: jax.Array, _: jax.Array) -> jax.Array:
+            moved = x + scale * move
             keys = jax.random.split(key, _WEIGHT_DRAWS)
             if hardware.draws(work, function.weight_noise.size) > 1:
                 stacked = jax.vmap(logits, (0, None))(keys, moved)
@@ -121,7 +133,7 @@ class _Search:
 
         stride, norm = np.float32(2.5 / self.steps) * epsilon, function.input_noise.norm
         return gradient.pgd(
-            loss, x, epsilon, norm=norm, steps=1, step_size=stride, start=point - x, unroll=True
+            loss, 0 * x, epsilon, norm=norm, steps=1, step_size=stride, start=move, unroll=True
         )
 
 
@@ -158,18 +170,21 @@ def attack_radius(
     labels = inputs.as_labels(y, len(x), voter.model.forward.num_classes)
     search = _Search.of(g.noisy_model(x, differentiated=True), steps, draws)
     layout = voter.layout(len(x), n, group_size(n))
+    scale = _scales(g, x)
     low, high, found = np.zeros(len(x)), np.full(len(x), top), np.full(len(x), np.inf)
     for index, round_key in enumerate(jax.random.split(key, rounds + 1)):
         attack_key, vote_key = jax.random.split(round_key)
         radius, moved = (low + high) / 2 * bool(index), x
         if index:
-            batch = x, labels, radius.astype(x.dtype)
+            batch = x, labels, radius.astype(x.dtype), scale
             moved = search.run(attack_key, voter.model.operands, batch)
         # Attacked inputs may leave the range of the data, so they go to the voter unchecked.
         stream = Streams.of(vote_key, group_size(n)).estimation
         answer = majority(voter.count(stream, moved, range(n), layout), level)
         changed = (answer != labels) & (answer != ABSTAIN)
-        change = (moved.astype(np.float64) - x).reshape(len(x), -1)
+        change = ((moved.astype(np.float64) - x) / np.where(scale > 0, scale, 1)).reshape(
+            len(x), -1
+        )
         distance = np.linalg.norm(change, _ORDERS[g.noise.norm], axis=1)
         found = np.where(changed, np.minimum(found, distance), found)
         low, high = np.where(changed, low, radius), np.where(changed, radius, high)

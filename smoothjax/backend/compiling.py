@@ -1,8 +1,10 @@
 """Compiling: XLA's options, the settings that we trace under, and the cache on disk."""
 
+import dataclasses
 import functools
+import inspect
 import os
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -34,23 +36,51 @@ def standard_promotion(function: Callable[_Arguments, _Result]) -> Callable[_Arg
 
 
 @functools.lru_cache(maxsize=_KEPT)
-def jitted(function: Callable[..., Any], model: Hashable, jit: Any = jax.jit) -> Any:
-    """`jit(function)`, for use with one `model` alone.
+def for_structure(function: Callable[..., Any], structure: Any, jit: Any = jax.jit) -> Any:
+    """`function`, compiled to take the leaves of arguments that have this structure.
 
-    JAX keeps every program of a function for as long as that lives, and a program holds the arrays
-    that its model closes over. So each model gets a copy of the function, and old copies go.
+    A model is a static part of the structure, and holds the arrays that it closes over. JAX would
+    keep every model that it was shown, and its programs, for as long as `function` lives. So it is
+    shown none, and each structure gets a copy of the function, of which the oldest are let go.
     """
-    return jit(functools.wraps(function)(lambda *arguments: function(*arguments)))
+
+    def of_leaves(*leaves: Any) -> Any:
+        return function(*jax.tree.unflatten(structure, leaves))
+
+    of_leaves.__name__ = getattr(function, "__name__", "program")
+    return jit(of_leaves)
 
 
 def model_jit(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """`jax.jit`, for a function whose first argument is a model that JAX takes as static."""
+    """`jax.jit`, for a function that has a model among its arguments."""
 
     @functools.wraps(function)
-    def run(model: Hashable, *arguments: Any) -> _Result:
-        return jitted(function, model)(model, *arguments)
+    def run(*arguments: Any) -> _Result:
+        leaves, structure = jax.tree.flatten(arguments)
+        return for_structure(function, structure)(*leaves)
 
     return run
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """A compiled function of leaves, which is called with whole arguments."""
+
+    compiled: jax.stages.Compiled
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled(*jax.tree.leaves(arguments))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.compiled, name)  # such as `as_text`
+
+
+def lowered(function: Callable[..., Any], arguments: Any, jit: Any = jax.jit) -> jax.stages.Lowered:
+    """`function` of the leaves of arguments like these, ready to be compiled into a `Program`."""
+    leaves, structure = jax.tree.flatten(tuple(arguments))
+    # Keeping a method would keep its object, and with that a training run's data.
+    make = for_structure if inspect.isfunction(function) else for_structure.__wrapped__
+    return make(function, structure, jit).lower(*leaves)
 
 
 def compile_lowered(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> Any:

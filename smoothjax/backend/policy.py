@@ -5,7 +5,6 @@ A policy steers speed and memory. It never changes the distribution of a vote.
 
 import contextlib
 import dataclasses
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -111,7 +110,7 @@ class Policy:
 
     def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
         """`function` on one device, for arguments like these. JAX keeps the program."""
-        return _lowered(function, arguments).compile()
+        return compiling.Program(compiling.lowered(function, arguments).compile())
 
     def compile_gradient(self, function: Function, work: Workload, *arguments: Any) -> Function:
         """`compile`, for a function that holds a backward pass."""
@@ -178,30 +177,23 @@ class CpuPolicy(Policy):
         return product  # `compile` checks that none was.
 
     def compile(self, function: Function, work: Workload, *arguments: Any) -> Function:
-        lowered = _lowered(function, arguments)
+        lowered = compiling.lowered(function, arguments)
         program = self._compiled(lowered, work)
         # `tuned` keeps oneDNN from hiding a NaN, except where `jaxprs.descend` cannot go.
         hides_nan = self._options(work) and compiling.has_onednn_relu(program)
-        return lowered.compile() if hides_nan else program
+        return compiling.Program(lowered.compile() if hides_nan else program)
 
     def compile_gradient(self, function: Function, work: Workload, *arguments: Any) -> Function:
         jit = _jit_gradient if work.convolutional else jax.jit
-        return self._compiled(_lowered(function, arguments, jit), work)
+        return compiling.Program(self._compiled(compiling.lowered(function, arguments, jit), work))
 
-    def _compiled(self, lowered: jax.stages.Lowered, work: Workload) -> Function:
+    def _compiled(self, lowered: jax.stages.Lowered, work: Workload) -> Any:
         if work.convolutional:
             allocator.keep_freed_memory()
         return compiling.compile_lowered(lowered, self._options(work))
 
     def _options(self, work: Workload) -> dict[str, Any]:
         return compiling.onednn_options() if work.convolutional and compiling.has_onednn() else {}
-
-
-def _lowered(function: Function, arguments: Any, jit: Any = jax.jit) -> jax.stages.Lowered:
-    if not inspect.isfunction(function):  # Keeping a method would keep its object, data and all.
-        return jit(function).lower(*arguments)
-    # The arguments' structure holds the model, which is static.
-    return compiling.jitted(function, jax.tree.structure(arguments), jit).lower(*arguments)
 
 
 def _reuse(work: Workload) -> int:

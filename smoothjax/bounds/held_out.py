@@ -51,9 +51,9 @@ def held_out_bound(
     """
     split, radii = as_split(data), _checks.radii(radii)
     delta, alpha = _checks.probability("delta", delta), _checks.probability("alpha", alpha)
-    sampling = {name: options.pop(name) for name in (*Sampling._fields, "noise") if name in options}
-    g = Smoothed(model, params, sigma, weight_sigma, **sampling)
-    inputs.check_split(g.provenance, split)
+    own = (*Sampling._fields, "noise", "feature_scale")
+    sampling = {name: options.pop(name) for name in own if name in options}
+    g = Smoothed(model, params, sigma, weight_sigma, **sampling).for_data(split)
     if g.was_trained_on(split):
         raise ValueError(
             "The model was trained on this data, so it is not held out and no bound would hold. "

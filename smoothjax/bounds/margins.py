@@ -54,7 +54,9 @@ def margin_losses(
         jax.random.split(inputs.as_key(key), _checks.whole("draws", draws)),
     )
     gamma, example = _checks.non_negative("gamma", gamma), split.inputs([0])
-    _, function, operands, _ = Smoothed(model, params, sigma, weight_sigma).noisy_model(example)
+    _, function, operands, _ = Smoothed(
+        model, params, sigma, weight_sigma, feature_scale=1
+    ).noisy_model(example)
     labels = inputs.as_labels(split.labels, len(split), function.forward.num_classes)
     sums, done = np.zeros(3), 0
     for x in split.blocks(np.arange(len(split))):

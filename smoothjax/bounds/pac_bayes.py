@@ -129,8 +129,7 @@ def pac_bayes_bound(
     delta_votes = _checks.probability("delta_votes", delta_votes)
     m = _checks.whole("The number of examples", len(split), minimum=8)
     _check_prior(model, prior, split)
-    g = Smoothed(model, params, sigma, weight_sigma)
-    inputs.check_split(g.provenance, split)
+    g = Smoothed(model, params, sigma, weight_sigma).for_data(split)
     voter = g.ballot(split.inputs([0])).voter
     labels = inputs.as_labels(split.labels, m, voter.model.forward.num_classes)
     kl = gaussian_kl(model, params, prior, weight_sigma)
@@ -141,7 +140,7 @@ def pac_bayes_bound(
         for index, first in enumerate(range(0, m, group)):
             rows = np.arange(first, min(first + group, m))
             x = split.inputs(rows)
-            inputs.check_values(x, sigma)
+            inputs.check_values(x, g.input_sigma(split.input_shape))
             stream = Stream(jax.random.fold_in(key, index))
             counts = voter.count(stream, x, range(n), layout, advance=advance)
             warn_of_lost_votes(counts, n)

@@ -24,7 +24,7 @@ from smoothjax.certification.smoothed import Smoothed
 from smoothjax.data.splits import as_split
 from smoothjax.noise import named
 from smoothjax.noise.levels import parse_level
-from smoothjax.results import logs, metrics, norms
+from smoothjax.results import logs, metrics
 from smoothjax.results.decisions import Rule
 from smoothjax.results.writing import LogWriter
 from smoothjax.sampling import inputs
@@ -128,9 +128,9 @@ def certify_dataset(
             sampler,
             batch_size=batch_size,
             precision=precision,
-        )
-        inputs.check_split(g.provenance, split)
-        data_sha256 = split.digest(chosen, lambda x: inputs.check_values(x, g.sigma, g.noise))
+        ).for_data(split)
+        input_sigma = g.input_sigma(split.input_shape)
+        data_sha256 = split.digest(chosen, lambda x: inputs.check_values(x, input_sigma, g.noise))
         sample = chosen[np.arange(min(16, len(chosen))) * len(chosen) // min(16, len(chosen))]
         voter, x, _ = g.ballot(split.inputs(sample))
         if sampler == "auto" and stored:  # A faster one may apply by now.
@@ -141,7 +141,7 @@ def certify_dataset(
         group = group_size(procedure.settings["n"])
         if stored:  # In a log that records no groups, all inputs share their draws.
             group = stored.get("group_size") or EVERYONE
-        meta = {
+        meta: dict[str, Any] = {
             "format_version": logs.format_version(noise),
             "kind": procedure.kind,
             "settings": procedure.settings | {"weight_sigma": level, "precision": precision},
@@ -154,10 +154,13 @@ def certify_dataset(
             "noise": noise,
             "norm": kind.norm,
             "input_size": math.prod(split.input_shape),
-            "units": f"{norms.LABELS[kind.norm]} distance {split.units}",
+            **fingerprints.describe_data(split, g.feature_scale, kind.norm),
             **fingerprints.describe(key, voter, x),
             **levels,
         }
+        if g.feature_scale is not None:
+            scale = inputs.broadcast_scale(g.feature_scale, split.input_shape)
+            meta["settings"]["feature_scale"] = _trees.digest(scale.astype(np.float32))[:16]
         _files.check_extra("info", info or {}, meta, _schemas.LogEntries)
         positions = range(first, len(chosen), shards)
         task = Task(voter, Streams.of(key, group), split, procedure, chosen, positions)

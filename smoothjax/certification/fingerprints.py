@@ -14,6 +14,8 @@ from smoothjax._types import Key
 from smoothjax.adapters.forward import evaluate
 from smoothjax.backend import devices
 from smoothjax.certification.journal import Journal, Task
+from smoothjax.data import Split
+from smoothjax.results import norms
 from smoothjax.results.logs import PROBED_ROWS, Log
 from smoothjax.sampling.noisy import NoisyModel
 from smoothjax.sampling.voter import Voter
@@ -51,6 +53,21 @@ def _generator(key: Key) -> str:
     if not settings.get("jax_legacy_random_uniform", True):
         words.append("new uniform")
     return ", ".join(words)
+
+
+def describe_data(split: Split, scale: np.ndarray | None, norm: str) -> dict[str, Any]:
+    """The settings file's entries about what a radius means, and what it does not cover."""
+    units, fixed = f"{norms.LABELS[norm]} distance {split.units}", []
+    if scale is not None:
+        scale = np.broadcast_to(scale, split.input_shape).ravel()
+        if not np.isin(scale, (0, 1)).all():
+            units += ", with each feature's change divided by its scale"
+        places, names = np.flatnonzero(scale == 0), split.feature_names
+        if names or len(places) <= 20:
+            fixed = list(dict.fromkeys(names[i] if names else f"feature {i}" for i in places))
+        else:
+            fixed = [f"{len(places):,} of an input's {len(scale):,} values"]
+    return {"units": units, "fixed_features": fixed, "data_notes": split.notes}
 
 
 def describe_levels(model: NoisyModel) -> dict[str, Any]:
@@ -91,7 +108,7 @@ def _probe(model: NoisyModel, sample: np.ndarray) -> dict[str, list[float]]:
     """Logits at fixed noisy inputs. They show changes that no hash can, as inside a callback."""
     weights, _, state, sigma, _ = model.operands
     x, rng = sample[np.arange(PROBED_ROWS) % len(sample)], np.random.RandomState(0)
-    x = (x + float(sigma) * rng.normal(size=x.shape)).astype(x.dtype)
+    x = (x + np.asarray(sigma, np.float64) * rng.normal(size=x.shape)).astype(x.dtype)
     logits = np.nan_to_num(np.asarray(evaluate(model.forward, weights, state, x), np.float32))
     probes: dict[str, np.ndarray] = {"model_probe": logits}
     if (classes := logits.shape[1]) > _PROBED_CLASSES:

@@ -1,6 +1,7 @@
 """The smoothed Majority Vote classifier G, checked once and ready to vote."""
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -50,6 +51,11 @@ class Smoothed:
     small calls. Its methods are the functions of the same names, with the same votes for the same
     key; see `certify` for the arguments and the guarantee.
 
+    Args:
+        feature_scale: Broadcasts to one input, whose noise is then `sigma * feature_scale`. A
+            radius bounds the norm of the change divided by this scale. A feature whose scale is 0
+            is fixed: it gets no noise, and no promise. By default it is a saved model's own.
+
     Example:
         >>> import jax, numpy as np, smoothjax as sj
         >>> g = sj.Smoothed(lambda w, x: x @ w, np.eye(2), sigma=0.25, weight_sigma=0.01)
@@ -69,6 +75,7 @@ class Smoothed:
         *,
         batch_size: int | None = None,
         precision: str = "highest",
+        feature_scale: Any = None,
     ) -> None:
         if not _trees.is_traced(sigma):
             sigma = _checks.non_negative("sigma", sigma)
@@ -79,6 +86,9 @@ class Smoothed:
         self.sampling = Sampling(sampler, batch_size, precision).checked()
         self.classifier = adapters.adapt(model, params)
         self.provenance = self.classifier.provenance
+        if feature_scale is None and self.provenance:
+            feature_scale = self.provenance.feature_scale
+        self.feature_scale = inputs.as_feature_scale(feature_scale)
         if isinstance(weight_sigma, str) and weight_sigma.endswith("%"):
             weight_sigma = level_to_sigma(parse_level(weight_sigma), model, params)
         self.scales = resolve_scales(weight_sigma, self.classifier.paths, self.classifier.weights)
@@ -215,6 +225,26 @@ class Smoothed:
             return found._replace(input_shortcut=False)
         return found
 
+    def for_data(self, split: Split) -> "Smoothed":
+        """This classifier, checked against a data set and with no noise on its fixed features."""
+        inputs.check_split(self.provenance, split)
+        if split.fixed is None:
+            return self
+        twin, scale = copy.copy(self), inputs.as_feature_scale(self.feature_scale, split.fixed)
+        vars(twin).update(feature_scale=scale, _voters={}, _differentiable={})
+        return twin
+
+    def input_sigma(self, shape: tuple[int, ...]) -> Any:
+        """The noise on an input of this shape: one number, or with a scale one for each value."""
+        if self.feature_scale is None:
+            return self.sigma
+        if not self.noise.additive:
+            raise ValueError(
+                "This noise has one level for all features, so it cannot take a feature_scale or "
+                'fixed features. Use noise="gaussian".'
+            )
+        return self.sigma * inputs.broadcast_scale(self.feature_scale, shape)
+
     def was_trained_on(self, split: Split) -> bool:
         """Whether `split` holds data that the model is known to have seen."""
         return overlap.seen(split, self.classifier.training_data)
@@ -224,7 +254,7 @@ class Smoothed:
         if self.provenance:
             inputs.check_shape(self.provenance, x.shape[1:])
         if not _trees.is_traced(x, self.sigma):
-            inputs.check_values(x, self.sigma, self.noise)
+            inputs.check_values(x, self.input_sigma(x.shape[1:]), self.noise)
             if self.provenance and not quiet:
                 inputs.warn_of_misuse(self.provenance, x, self.sigma, self.noise)
         return x
@@ -239,14 +269,13 @@ class Smoothed:
         weights, scales = self.classifier.weights, self.scales
         traced = forward.trace(self.classifier, x.shape[1:], x.dtype, differentiated)
         function = NoisyForward(traced, WeightNoise.of(weights, scales), self.noise)
-        operands = Operands(
-            weights, scales, self._state, jnp.asarray(self.sigma, x.dtype), self._table
-        )
+        sigma = jnp.asarray(self.input_sigma(x.shape[1:]), x.dtype)
+        operands = Operands(weights, scales, self._state, sigma, self._table)
         return NoisyModel(self.classifier, function, operands, x.shape[1:])
 
     def _probed(self, x: Inputs, differentiated: bool = False) -> NoisyModel:
         model = self.noisy_model(x, differentiated)
-        self.classifier.check_near(x, self.sigma, self.noise.reach)
+        self.classifier.check_near(x, self.input_sigma(x.shape[1:]), self.noise.reach)
         _rows_are_independent(model, x[0])
         return model
 
@@ -255,6 +284,7 @@ class Smoothed:
         devices.require_same(
             lambda: {
                 "sigma": (self.sigma, type(self.noise).__name__),
+                "feature_scale": _trees.digest(self.feature_scale),
                 "weight_sigma": _trees.digest(self.scales),
                 "the weights": _trees.digest([self.classifier.weights, self._state]),
                 "the model": self.classifier.architecture or model.forward.fingerprint,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 import smoothjax
 from smoothjax import _files, _schemas, adapters
@@ -38,6 +39,7 @@ def save_model(
     extra: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     noise: str = "gaussian",
+    feature_scale: Any = None,
 ) -> None:
     """Write any model that `certify` takes to the folder `path`.
 
@@ -51,6 +53,7 @@ def save_model(
         classes: Class names in label order. Class folders are matched against them.
         extra: Further JSON values for `info`.
         noise: The kind of input noise that it was trained with.
+        feature_scale: As for `Smoothed`, which takes this one by default.
     """
     if not devices.is_writer():
         return
@@ -71,6 +74,10 @@ def save_model(
         "noise": noise,
         "norm": named(noise).norm,
     }
+    if feature_scale is None and classifier.provenance:
+        feature_scale = classifier.provenance.feature_scale
+    if feature_scale is not None:
+        info["feature_scale"] = np.asarray(feature_scale, float).tolist()
     extra = {name: value for name, value in (extra or {}).items() if name != "format_version"}
     _files.check_extra("extra", extra, (), _schemas.SavedModel)
     if seen := classifier.training_data | overlap.from_json(extra.get("training_data", [])):
@@ -104,6 +111,9 @@ def open_classifier(
     """`load_model`, in the form that the library works on."""
     saved, info = pretrained.read(path) if pretrained.is_name(path) else _read(Path(path))
     info = {"noise": "gaussian", "norm": "l2"} | info
+    if "label" in (info.get("table") or {}):  # Earlier releases kept the classes beside the table.
+        outputs = (info["architecture"] or {}).get("num_classes")
+        info["table"] = {"classes": info["classes"], "num_classes": outputs} | info["table"]
     known, training = provenance.from_info(info), info.get("training")
     started_from = training.get("starting_weights") if isinstance(training, dict) else None
     if model is None and info["architecture"] is None:

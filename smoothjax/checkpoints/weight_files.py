@@ -37,7 +37,17 @@ def read(source: _files.PathLike) -> WeightFile:
     _files.check_size(path.stat().st_size, str(path))
     with path.open("rb") as file:
         safetensors = file.read(9)[8:] == b"{" or path.suffix == ".safetensors"
-    return _read_safetensors(path) if safetensors else _read_torch(path)
+    if safetensors:
+        return _read_safetensors(path)
+    try:
+        return _read_torch(path)
+    except ValueError as error:
+        if path.name.lower().endswith((*SUFFIXES, ".tar", ".ckpt")):
+            raise
+        raise ValueError(
+            f"{path} is a type of file that smoothjax does not read as a model. Give a saved "
+            "model, PyTorch or safetensors weights, or module:factory."
+        ) from error
 
 
 def _download(name: str) -> Path:

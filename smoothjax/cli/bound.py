@@ -1,5 +1,6 @@
 """`smoothjax bound`."""
 
+import dataclasses
 import json
 import math
 from typing import Annotated, Any
@@ -11,12 +12,18 @@ from smoothjax.cli import options
 _METHODS = ("paper", "held-out", "pac-bayes")
 
 
-def bound(
-    model: options.Model,
+@dataclasses.dataclass(frozen=True)
+class _Reading(options.Reading):
     dataset: Annotated[
         str | None,
         Argument(metavar="[DATASET]", help="By default the named set that it was trained on."),
-    ] = None,
+    ] = None  # type: ignore[assignment]
+
+
+def bound(
+    source: options.Opening,
+    reading: _Reading,
+    hardware: options.Hardware,
     method: Annotated[
         list[str] | None,
         Option(help="paper, held-out or pac-bayes; may be repeated. By default all that apply."),
@@ -37,11 +44,6 @@ def bound(
     ] = 1,
     seed: options.SecretSeed = None,
     as_json: options.Json = False,
-    arch: options.Arch = None,
-    normalization: options.Normalization = None,
-    image_size: options.ImageSize = None,
-    value_range: options.ValueRange = None,
-    label: options.Label = None,
     group: Annotated[
         int, Option(min=1, help="Examples that share draws in pac-bayes. Fewer tighten it.")
     ] = 256,
@@ -58,14 +60,15 @@ def bound(
       smoothjax train mnist mlp model --sigma 0.5 --recipe best --prior learnt
       smoothjax bound model --radii 0.25,0.5 --tried 64
     """
-    options.start_jax()
+    hardware.start()
     from smoothjax import _checks, bounds, secret_key
     from smoothjax.cli import opening
     from smoothjax.data.sources import NAMED
     from smoothjax.results import tables
     from smoothjax.training import defaults, load_posterior
 
-    opened = opening.open_model(model, arch, normalization)
+    model, dataset = source.model, reading.dataset
+    opened = opening.open_model(model, source.arch, source.normalization)
     if dataset is None and (dataset := opened.info.get("dataset")) not in NAMED:
         raise ValueError(f"{model} was not trained on a named data set. Give DATASET.")
     as_trained = "pac_bayes" in opened.info and sigma is None and weight_sigma is None
@@ -82,10 +85,8 @@ def bound(
         )
     wanted = options.numbers("--radii", radii)
     key = secret_key() if seed is None else defaults.key_for("bound", seed)
-    delta, reading = (
-        _checks.probability("--delta", delta),
-        options.Reading(str(dataset), image_size, value_range, label),
-    )
+    delta = _checks.probability("--delta", delta)
+    reading = dataclasses.replace(reading, dataset=dataset)
     if "pac-bayes" not in methods:
         options.ignored("only --method pac-bayes has groups", group=group != 256)
     if "paper" not in methods:
@@ -163,6 +164,10 @@ def bound(
     notes = [
         "prior-held-out is about the prior, on the examples of pac-bayes. The two hold together."
     ] * bool(of_prior)
+    if fixed := (opened.info.get("table") or {}).get("fixed"):
+        notes.append(
+            f"The radii do not cover a change in these fixed features: {', '.join(fixed)}."
+        )
     for b in found:
         mark = "vacuous" if b.vacuous else "outside its assumptions" if b.caveats else ""
         rows.append(

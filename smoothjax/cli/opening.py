@@ -109,15 +109,29 @@ def read_data(
         reading.dataset,
         split,
         expected._replace(image_size=size, value_range=limits),
-        label=reading.label,
-        standardize=reading.standardize,
         like=like,
+        **reading.table_options,
     )
+    for line in _describe_table(data):
+        print(_checks.printable(line), file=sys.stderr)
     if not isinstance(data, ImageSplit):
         ignored("only folders of images and TFDS sets are resized", image_size=reading.image_size)
         if reading.dataset in NAMED:
             ignored(f"{reading.dataset} has a fixed range", range=limits)
     return data
+
+
+def _describe_table(data: Split) -> list[str]:
+    """Lines that say how a table was read, and which of its rows are left out."""
+    if not (table := data.table or {}).get("label"):
+        return []
+    fixed = (
+        f" These are fixed, and get no noise: {', '.join(table['fixed'])}."
+        if table["fixed"]
+        else ""
+    )
+    roles = f"The label is column {table['label']}, beside {len(table['columns']):,} features."
+    return [roles + fixed, *data.notes]
 
 
 def is_factory(name: str) -> bool:

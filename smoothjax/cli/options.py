@@ -1,10 +1,12 @@
 """Arguments that several commands share, and small parsers."""
 
+import dataclasses
 import functools
+import inspect
 import os
 import sys
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -14,8 +16,9 @@ Dataset = Annotated[
     str,
     Argument(
         metavar="DATASET",
-        help="mnist, fashion_mnist, cifar10, cifar100, svhn, imagenet, digits, tfds:NAME, a CSV, "
-        "TSV or .npz file, or a folder of class folders.",
+        help="mnist, fashion_mnist, cifar10, cifar100, svhn, imagenet, digits, tfds:NAME, a table "
+        "(.csv, .tsv, .data, .csv.gz, .xlsx, .parquet), an .npz file, or a folder of class "
+        "folders.",
     ),
 ]
 Model = Annotated[
@@ -53,23 +56,6 @@ SecretSeed = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
-ImageSize = Annotated[int | None, Option(min=1, help="Resize and crop images to this square.")]
-ValueRange = Annotated[
-    str | None,
-    Option("--range", metavar="LOW,HIGH", help="The stored values for 0 and 1, such as 0,65535."),
-]
-Label = Annotated[
-    str | None, Option(metavar="COLUMN", help="A table's label column, if it has no usual name.")
-]
-Standardize = Annotated[
-    bool,
-    Option(
-        "--standardize",
-        "--standardise",
-        help="Put a table's noise and radii in standard deviations of each feature. A model "
-        "keeps this.",
-    ),
-]
 NoiseKind = Annotated[
     str | None,
     Option(
@@ -77,26 +63,57 @@ NoiseKind = Annotated[
         "or else gaussian."
     ),
 ]
-Skip = Annotated[int, Option(min=1, help="Take every this-many-th example.")]
-Max = Annotated[int, Option("--max", min=-1, help="Stop before this index; -1 for the end.")]
-SplitName = Annotated[str, Option("--split", help="train or test.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Coordinator = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="For several hosts: the address of process 0.")
-]
-NumProcesses = Annotated[int, Option(min=1, help="For several hosts: how many take part.")]
-ProcessId = Annotated[int, Option(min=0, help="For several hosts: this one's number.")]
-Gpu = Annotated[str | None, Option(help="The GPUs to use, as for CUDA_VISIBLE_DEVICES.")]
 
 
-class Reading(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Reading:
     """DATASET, and the options on how to read it."""
 
-    dataset: str
-    image_size: int | None
-    value_range: str | None
-    label: str | None = None
-    standardize: bool = False
+    dataset: Dataset
+    image_size: Annotated[
+        int | None, Option(min=1, help="Resize and crop images to this square.")
+    ] = None
+    value_range: Annotated[
+        str | None,
+        Option(
+            "--range", metavar="LOW,HIGH", help="The stored values for 0 and 1, such as 0,65535."
+        ),
+    ] = None
+    label: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="A table's label column: its name, its number from 1, or last."
+        ),
+    ] = None
+    standardize: Annotated[
+        bool,
+        Option(
+            "--standardize",
+            "--standardise",
+            help="Put a table's noise and radii in standard deviations of each feature. A model "
+            "keeps this.",
+        ),
+    ] = False
+    drop: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Leave these out, such as Name,Ticket.")
+    ] = None
+    fixed: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMNS", help="Give these no noise, and no promise. Text never gets any."),
+    ] = None
+    drop_missing: Annotated[
+        bool,
+        Option("--drop-missing", help="Leave out rows with a missing cell or an unknown category."),
+    ] = False
+    encoding: Annotated[str | None, Option(help="A table's, if not UTF-8. Such as cp1252.")] = None
+    decimal: Annotated[
+        str | None,
+        Option(metavar="MARK", help="A table's decimal mark, if it cannot show it: . or ,"),
+    ] = None
+    header: Annotated[
+        bool | None, Option(help="Whether a table has a header. By default its first rows tell.")
+    ] = None
 
     @property
     def limits(self) -> tuple[float, float] | None:
@@ -105,6 +122,67 @@ class Reading(NamedTuple):
             return None
         low, high = numbers("--range", self.value_range, 2)
         return low, high
+
+    @property
+    def table_options(self) -> dict[str, Any]:
+        """The arguments of `load_dataset` that are about tables."""
+        names = "label", "standardize", "drop_missing", "encoding", "decimal", "header"
+        found = {name: getattr(self, name) for name in names}
+        for name in ("drop", "fixed"):
+            found[name] = [part for text in getattr(self, name) or () for part in text.split(",")]
+        return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Opening:
+    """MODEL, and the options on how to open it."""
+
+    model: Model
+    arch: Arch = None
+    normalization: Normalization = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """Which examples to take."""
+
+    skip: Annotated[int, Option(min=1, help="Take every this-many-th example.")] = 1
+    stop: Annotated[
+        int, Option("--max", min=-1, help="Stop before this index; -1 for the end.")
+    ] = -1
+    split: Annotated[str, Option("--split", help="train, val or test, or all of a table.")] = "test"
+
+    def indices(self, size: int) -> range:
+        """The examples that --skip and --max leave."""
+        if self.stop == 0:
+            raise ValueError("--max 0 leaves no examples. It is the index to stop before.")
+        return range(0, size if self.stop < 0 else min(self.stop, size), self.skip)
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """The devices and hosts to work on."""
+
+    gpu: Annotated[str | None, Option(help="The GPUs to use, as for CUDA_VISIBLE_DEVICES.")] = None
+    coordinator: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="For several hosts: the address of process 0.")
+    ] = None
+    num_processes: Annotated[int, Option(min=1, help="For several hosts: how many take part.")] = 1
+    process_id: Annotated[int, Option(min=0, help="For several hosts: this one's number.")] = 0
+
+    def start(self) -> None:
+        """Choose the devices, join the other hosts, and turn on the compilation cache."""
+        if self.gpu is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = self.gpu
+        if (self.num_processes > 1 or self.process_id) and not self.coordinator:
+            raise ValueError("--num-processes and --process-id need --coordinator HOST:PORT.")
+        from smoothjax.backend import compiling, devices
+
+        if self.coordinator:
+            devices.initialize(self.coordinator, self.num_processes, self.process_id)
+        compiling.use_disk_cache()
+        if devices.on_cpu():
+            ignored("JAX found no GPU", gpu=self.gpu)
 
 
 def ignored(reason: str, **flags: Any) -> None:
@@ -115,31 +193,36 @@ def ignored(reason: str, **flags: Any) -> None:
 
 
 def plain(command: Callable[..., None]) -> Callable[..., None]:
-    """The command, ending on bad input with one message and an exit code."""
+    """The command as Typer takes it, ending on bad input with one message and an exit code.
 
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
+    A parameter whose type is a dataclass is a group of options, and Typer gets its fields instead.
+    """
+
+    def run(**values: Any) -> None:
         with _reporting.plain_errors():
-            command(**arguments)
+            _call(command, values)
 
+    functools.update_wrapper(run, command, ("__module__", "__name__", "__doc__"))
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in _flattened(command)]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
 
 
-def start_jax(
-    gpu: str | None = None, coordinator: str | None = None, processes: int = 1, process: int = 0
-) -> None:
-    """Choose the devices, join the other hosts, and turn on the compilation cache."""
-    if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    if (processes > 1 or process) and not coordinator:
-        raise ValueError("--num-processes and --process-id need --coordinator HOST:PORT.")
-    from smoothjax.backend import compiling, devices
+def _flattened(function: Any) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(function).parameters.values():
+        if dataclasses.is_dataclass(parameter.annotation):
+            yield from _flattened(parameter.annotation)
+        else:
+            yield parameter
 
-    if coordinator:
-        devices.initialize(coordinator, processes, process)
-    compiling.use_disk_cache()
-    if devices.on_cpu():
-        ignored("JAX found no GPU", gpu=gpu)
+
+def _call(function: Any, values: dict[str, Any]) -> Any:
+    arguments = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        is_group = dataclasses.is_dataclass(parameter.annotation)
+        arguments[name] = _call(parameter.annotation, values) if is_group else values[name]
+    return function(**arguments)
 
 
 def show_progress() -> bool:
@@ -166,13 +249,6 @@ def whole_numbers(name: str, text: str) -> tuple[int, ...]:
     if not all(value.is_integer() and value >= 1 for value in values):
         raise ValueError(f"{name} takes whole numbers of 1 or more, got {text!r}.")
     return tuple(map(int, values))
-
-
-def selected(size: int, skip: int, stop: int) -> range:
-    """The examples that --skip and --max leave."""
-    if stop == 0:
-        raise ValueError("--max 0 leaves no examples. It is the index to stop before.")
-    return range(0, size if stop < 0 else min(stop, size), skip)
 
 
 def given(**values: Any) -> dict[str, Any]:

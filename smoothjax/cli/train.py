@@ -12,7 +12,8 @@ from smoothjax.cli import options
 
 
 def train(
-    dataset: options.Dataset,
+    reading: options.Reading,
+    hardware: options.Hardware,
     arch: Annotated[
         str,
         Argument(
@@ -77,18 +78,10 @@ def train(
     ] = None,
     hidden: Annotated[str | None, Option(help="The mlp's widths, such as 256,128.")] = None,
     bfloat16: Annotated[bool, Option("--bfloat16", help="Compute a ResNet in bfloat16.")] = False,
-    image_size: options.ImageSize = None,
-    value_range: options.ValueRange = None,
-    label: options.Label = None,
-    standardize: options.Standardize = False,
     noise_kind: options.NoiseKind = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
     checkpoint_seconds: Annotated[float, Option(min=0, help="Time between checkpoints.")] = 20,
-    gpu: options.Gpu = None,
-    coordinator: options.Coordinator = None,
-    num_processes: options.NumProcesses = 1,
-    process_id: options.ProcessId = 0,
     workers: Annotated[int | None, Option(hidden=True)] = None,
     print_freq: Annotated[int | None, Option(hidden=True)] = None,
 ) -> None:
@@ -101,12 +94,13 @@ def train(
       smoothjax train fashion_mnist mlp model --sigma 0 --objective adversarial \\
         --option epsilon=0.1 --s2o exact
     """
-    options.start_jax(gpu, coordinator, num_processes, process_id)
+    hardware.start()
     import smoothjax as sj
     from smoothjax import _files
     from smoothjax.cli import opening
     from smoothjax.training import defaults
 
+    dataset, image_size = reading.dataset, reading.image_size
     every = int(penalty_every) if penalty_every and penalty_every.isdigit() else penalty_every
     changes = options.given(epochs=epochs, batch_size=batch, piece_size=piece_size, augment=augment)
     changes |= options.given(optimizer=optimizer, momentum=momentum, weight_decay=weight_decay)
@@ -131,7 +125,6 @@ def train(
     blank = own.model if own else sj.models.build(arch, 2, **fields)
     _files.require_writable(outdir)
 
-    reading = options.Reading(dataset, image_size, value_range, label, standardize)
     if init:
         start = None if Path(init).is_file() else opening.open_model(init, arch if own else None)
         if start is None or not (own or type(start.model) is type(blank)) or prior:

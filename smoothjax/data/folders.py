@@ -90,7 +90,7 @@ def _split_folder(root: Path, split: str) -> Path:
                 )
                 exact |= child.name.lower() in known
     # A class may be called bullet_train, so a longer name counts only beside the other split.
-    if not exact and not all(present.values()):
+    if not exact and not (present["train"] and present["test"]) and split != "val":
         return root
     if not present[split]:
         if flat := [c for c in _subfolders(root) if c.name.lower() in SPLIT_WORDS[split]]:
@@ -98,8 +98,8 @@ def _split_folder(root: Path, split: str) -> Path:
                 f"{flat[0]} has no class folders, so its images have no labels. Put each image "
                 "in a folder that is named after its class."
             )
-        found = ", ".join(child.name for each in present.values() for _, child in each)
-        raise ValueError(f"{root} has {found}, but no {split} folder.")
+        found = ", ".join(child.name for _, child in present["train"] + present["test"])
+        raise ValueError(f"{root} has {found or 'class folders'}, but no {split} folder.")
     (rank, best), *others = sorted(present[split])
     if others and others[0][0] == rank:
         raise ValueError(

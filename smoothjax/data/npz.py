@@ -10,16 +10,25 @@ from pathlib import Path
 import numpy as np
 
 from smoothjax import _files
-from smoothjax.data.splits import SPLIT_WORDS, ArraySplit, Expected, rescale
+from smoothjax.data.splits import SPLIT_WORDS, ArraySplit, Expected, looks_continuous, rescale
 
 _INPUTS = ("x", "images", "data", "features", "inputs")
 _LABELS = ("y", "labels", "target", "targets", "label")
 _WORDS = {
     "train": (*SPLIT_WORDS["train"], "trn", "tr"),
     "test": (*SPLIT_WORDS["test"], "tst", "te"),
+    "val": SPLIT_WORDS["val"],
 }
 _PLAIN = ""  # The split of arrays whose keys name none.
 _CHANNELS = (1, 3, 4)
+
+
+def is_npz(path: Path) -> bool:
+    """Whether the file is called .npz, or is an archive of arrays under another name."""
+    if path.suffix.lower() == ".npz" or not zipfile.is_zipfile(path):
+        return path.suffix.lower() == ".npz"
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith(".npy") for name in archive.namelist())
 
 
 def load(path: Path, split: str, expected: Expected) -> ArraySplit:
@@ -47,7 +56,13 @@ def load(path: Path, split: str, expected: Expected) -> ArraySplit:
     labels, width = _as_labels(y, f"{y_key} in {path}")
     if len(labels) != len(x):
         raise ValueError(f"{path} has {len(x)} inputs but {len(labels)} labels.")
-    data = ArraySplit(_as_values(_as_layout(x, expected), expected, source), labels, width)
+    if x.ndim == 2 and expected.num_classes is None and looks_continuous(labels):
+        raise ValueError(f"{y_key} in {path} looks continuous. It must hold classes.")
+    if _holds_signals(x, expected):
+        data = ArraySplit(x.astype(np.float32), labels, width)
+        data.input_range = None
+    else:
+        data = ArraySplit(_as_values(_as_layout(x, expected), expected, source), labels, width)
     data.undivided = list(pairs) == [_PLAIN]
     return data
 
@@ -68,7 +83,7 @@ def _pairs(keys: Iterable[str]) -> dict[str, tuple[str, str]]:
 def _choose(pairs: Collection[str], keys: list[str], split: str, path: Path) -> str:
     """The split's word. Plain keys beside a test set are the training set."""
     beside_training = any(word in pairs for word in _WORDS["train"])
-    for word in _WORDS[split] if beside_training else (*_WORDS[split], _PLAIN):
+    for word in _WORDS[split] if beside_training or split == "val" else (*_WORDS[split], _PLAIN):
         if word in pairs:
             return word
     raise ValueError(
@@ -130,6 +145,16 @@ def _as_labels(y: np.ndarray, source: str) -> tuple[np.ndarray, int | None]:
     if y.ndim != 1 or not np.isfinite(y).all() or (y != np.round(y.astype(float))).any():
         raise ValueError(f"{source} must hold one whole class number an example.")
     return y.astype(np.int64), None
+
+
+def _holds_signals(x: np.ndarray, expected: Expected) -> bool:
+    """Whether (examples, a, b) is channels and time, in units of their own, and not grey images."""
+    if x.ndim != 3 or x.dtype == np.uint8 or expected.value_range or expected.training_range:
+        return False
+    if expected.input_shape:
+        return len(expected.input_shape) == 2
+    short, long = sorted(x.shape[1:])
+    return long > (2 if short < 8 else 3) * short and bool(x.min() < 0 or x.max() > 1)
 
 
 def _as_layout(x: np.ndarray, expected: Expected) -> np.ndarray:

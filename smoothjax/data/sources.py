@@ -1,19 +1,25 @@
 """Data sets by name or path."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from smoothjax import _checks, _files
-from smoothjax.data import cifar, download, mnist, npz, svhn, tables
+from smoothjax import _checks
+from smoothjax.data import cifar, download, mnist, npz, svhn
 from smoothjax.data.folders import FolderSplit
-from smoothjax.data.splits import ArraySplit, Expected, Split
+from smoothjax.data.normalization import statistics
+from smoothjax.data.splits import SPLIT_WORDS, ArraySplit, Expected, Split
 from smoothjax.data.tfds import TfdsSplit
 
 NAMED = ("mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet", "digits", "fmnist")
+
+
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
+_TABLES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), ".xlsx", ".parquet")
+_FILES = "a table (.csv, .tsv, .data, .csv.gz, .xlsx or .parquet), an .npz file"
 
 
 def canonical(name: str) -> str:
@@ -22,43 +28,73 @@ def canonical(name: str) -> str:
 
 
 def load_dataset(
-    source: _files.PathLike,
+    source: Any,
     split: str = "test",
     expected: Expected | None = None,
     *,
-    label: str | None = None,
+    label: str | int | None = None,
     standardize: bool = False,
     like: Mapping[str, Any] | None = None,
+    drop: Sequence[str | int] = (),
+    fixed: Sequence[str | int] = (),
+    drop_missing: bool = False,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
 ) -> Split:
-    """The "train" or "test" split of a data set.
+    """The "train", "val" or "test" split of a data set, or "all" rows of a table.
 
     Args:
         source: `mnist`, `fashion_mnist` (or `fmnist`), `cifar10`, `cifar100`, `svhn`, `imagenet`,
-            `digits`, `tfds:NAME`, a CSV, TSV or .npz file, or a folder of class folders. Named
-            sets are read from `$SMOOTHJAX_DATA_DIR/<name>/`, the user's cache, or where
-            torchvision and Keras leave them, and are downloaded when missing.
+            `digits`, `tfds:NAME`, a table's file, a pandas DataFrame, an .npz file, or a folder of
+            class folders. Named sets are read from `$SMOOTHJAX_DATA_DIR/<name>/`, the user's cache,
+            or where torchvision and Keras leave them, and are downloaded when missing.
         expected: What the model that will see the data knows about it.
-        label: The label column of a CSV or TSV file, if it has no usual name.
+        label: A table's label column, if it has no usual name. A column is given by its name, by
+            its number from 1, or as "last".
         standardize: Give a table in standard deviations of each feature over its training rows.
         like: A saved model's `info["table"]`, to read a table as that model's was read.
+        drop: Columns to leave out.
+        fixed: Columns that get no noise, besides those of text, which never do.
+        drop_missing: Leave out rows with a missing cell, or with a category that `like` lacks.
+        encoding: Such as "cp1252", for a text file that is not UTF-8.
+        decimal: The decimal mark, "." or ",", for a file that cannot show it.
+        header: Whether the table has a header. By default its first rows tell.
     """
-    _checks.one_of("split", split, ("train", "test"))
-    expected, like, path = expected or Expected(), like or {}, Path(source).expanduser()
+    _checks.one_of("split", split, (*SPLIT_WORDS, "all"))
+    expected, like = expected or Expected(), like or {}
+    drop, fixed = ([each] if isinstance(each, str | int) else each for each in (drop, fixed))
+    options: dict[str, Any] = {
+        "label": label,
+        "drop": drop,
+        "fixed": fixed,
+        "drop_missing": drop_missing,
+    }
+    options |= {"encoding": encoding, "decimal": decimal, "header": header}
+    is_frame = hasattr(source, "iloc")
     name = canonical(source) if isinstance(source, str) else ""
-    if name not in NAMED and path.suffix.lower() in tables.SUFFIXES and path.is_file():
-        return tables.load(path, split, expected, label, standardize, like)
-    if label is not None:
-        raise ValueError(f"--label names a column of a CSV or TSV file, and {source} is none.")
+    path = source if is_frame else Path(source).expanduser()
+    if is_frame or (name not in NAMED and path.name.lower().endswith(_TABLES) and path.is_file()):
+        from smoothjax.data import tables  # It loads pandas.
+
+        return tables.load(path, split, expected, tables.Options(standardize, **options), like)
+    if given := [option for option, value in options.items() if value not in (None, False, (), [])]:
+        flag = given[0].replace("_", "-")
+        raise ValueError(f"--{flag} is for a table, such as a CSV file, and {source} is none.")
+    if split == "all":
+        raise ValueError(f"Only a table has the split all, and {source} is none.")
     data = _load(name, path, split, expected)
     if not standardize and "std" not in like:
         return data
     training = data if split == "train" or "std" in like else _load(name, path, "train", expected)
     if not (isinstance(data, ArraySplit) and isinstance(training, ArraySplit) and data.x.ndim == 2):
         raise ValueError(f"--standardize is for tables, and {source} is none.")
-    return data.standardized(tables.statistics(like, training.x, source))
+    return data.standardized(statistics(like, training.x, source))
 
 
 def _load(name: str, path: Path, split: str, expected: Expected) -> Split:
+    if split == "val" and name in NAMED and name != "imagenet":
+        raise ValueError(f"{name} has no val split, only train and test.")
     if name in mnist.SOURCES:
         return mnist.load(name, split)
     if name in cifar.SOURCES:
@@ -72,13 +108,19 @@ def _load(name: str, path: Path, split: str, expected: Expected) -> Split:
     if name.startswith("tfds:"):
         return TfdsSplit(name.removeprefix("tfds:"), split, expected)
     if path.is_dir():
-        known = (reader.load_folder(path, split) for reader in (mnist, cifar, svhn))
+        readers = () if split == "val" else (mnist, cifar, svhn)
+        known = (reader.load_folder(path, split) for reader in readers)
         return next(filter(None, known), None) or FolderSplit(path, split, expected)
-    if path.is_file():
+    if path.is_file() and npz.is_npz(path):
         return npz.load(path, split, expected)
+    if path.is_file():
+        raise ValueError(
+            f"{path} is a type of file that smoothjax does not read as data. Give {_FILES}, or a "
+            "folder of class folders."
+        )
     raise ValueError(
         f"No data set, file or folder is called {name or str(path)!r}. Use {', '.join(NAMED)}, "
-        "tfds:NAME, a CSV, TSV or .npz file, or a folder of class folders."
+        f"tfds:NAME, {_FILES}, or a folder of class folders."
     )
 
 

@@ -18,6 +18,7 @@ ROUNDING = 1e-3  # How far out of its range arithmetic, in 16 bits too, may have
 SPLIT_WORDS = {
     "train": ("train", "training"),
     "test": ("test", "testing", "val", "valid", "validation"),
+    "val": ("val", "valid", "validation"),
 }
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -65,6 +66,8 @@ class Split(abc.ABC):
         input_range: (0, 1) for images, None for features in units of their own.
         undivided: Whether the source has no splits, so that this is all of it.
         table: How a table was read and standardised, as JSON values that a model keeps.
+        fixed: Which of an input's values get no noise, such as a table's categories; None for none.
+        notes: Sentences on the examples that were left out.
     """
 
     labels: np.ndarray
@@ -74,6 +77,16 @@ class Split(abc.ABC):
     input_range: tuple[float, float] | None = UNIT_RANGE
     undivided: bool = False
     table: dict[str, Any] | None = None
+    fixed: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """For each value of an input, the table's column that it comes from."""
+        if not self.table or "columns" not in self.table:
+            return None
+        categories = self.table.get("categories", {})
+        return [name for name in self.table["columns"] for _ in categories.get(name, [name])]
 
     @property
     def units(self) -> str:
@@ -167,7 +180,7 @@ class ArraySplit(Split):
 
     def subset(self, indices: Any) -> "ArraySplit":
         part = ArraySplit(self.x[indices], self.labels[indices], self.num_classes, self.classes)
-        part.input_range, part.table = self.input_range, self.table
+        part.input_range, part.table, part.fixed = self.input_range, self.table, self.fixed
         part.raw = None if self.raw is None else self.raw[indices]
         return part
 
@@ -186,6 +199,7 @@ class _Subset(Split):
         self._whole, self._indices, self.labels = whole, indices, whole.labels[indices]
         self.input_shape, self.input_range = whole.input_shape, whole.input_range
         self.num_classes, self.classes, self.table = whole.num_classes, whole.classes, whole.table
+        self.fixed = whole.fixed
 
     def inputs(self, indices: Any, seed: tuple[int, ...] | None = None) -> np.ndarray:
         return self._whole.inputs(self._indices[indices], seed)
@@ -234,6 +248,13 @@ def advice_on_type(x: Any) -> str:
         "Noise means nothing on token numbers or categories, so certify the part of the model "
         "after its embedding. If these are measurements, pass x.astype(float)."
     )
+
+
+def looks_continuous(labels: np.ndarray) -> bool:
+    """Whether whole numbers seem to be measurements, which seldom repeat, and not classes."""
+    distinct = np.unique(labels)
+    has_gaps = distinct[-1] - distinct[0] >= len(distinct)
+    return len(distinct) > 20 and len(labels) < (5 if has_gaps else 1.5) * len(distinct)
 
 
 def as_float(x: Any) -> Any:

@@ -1,190 +1,164 @@
-"""Users' tables: their label column, their split, and their standardisation."""
+"""Users' tables as features and labels."""
 
-import collections
-import hashlib
-import re
-import unicodedata
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from smoothjax import _checks
-from smoothjax.data import cells
-from smoothjax.data.splits import SPLIT_WORDS, ArraySplit, Expected, rescale
+from smoothjax import _checks, _sheets
+from smoothjax._sheets import Sheet
+from smoothjax.data import categories, columns, holdout, numerals
+from smoothjax.data.columns import Column, Roles
+from smoothjax.data.normalization import statistics
+from smoothjax.data.splits import ArraySplit, Expected, rescale
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".xls", ".xlsx", ".ods", ".gz")
-# A name of the first kind wins over one of the second, which may also be a feature's.
-_LABELS = (
-    ("label", "labels", "target", "class"),
-    ("y", "diagnosis", "species", "outcome", "category"),
-)
-_ROW_NAMES = re.compile(r"|unnamed:_\d+|id|index|row|rownames")
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
-_TEST_SHARE, _SEED, _MARKS = 0.2, b"smoothjax 0", 64
 Table = Mapping[str, Any]
+_KEPT_OPTIONS = ("drop_missing", "encoding", "decimal")  # A model keeps these for later files.
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lstrip("\ufeff#").strip().casefold())
+class Options(NamedTuple):
+    """How to read a table. See `load_dataset` for the fields."""
+
+    standardize: bool = False
+    label: Column | None = None
+    drop: Sequence[Column] = ()
+    fixed: Sequence[Column] = ()
+    drop_missing: bool = False
+    encoding: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
 
 
-def load(
-    path: Path, split: str, expected: Expected, label: str | None, standardize: bool, like: Table
-) -> ArraySplit:
-    """The split of a CSV or TSV file. `like` is the `table` of a model's training data."""
-    asked = [(_key(label),)] if label else [*[(like.get("label"),)] * ("label" in like), *_LABELS]
-    wanted = (
-        f"column called {label}" if label else "label column of a usual name; give it with --label"
-    )
-    sheet = cells.open_sheet(
-        path, lambda header: any(_key(name) in tier for tier in asked for name in header), wanted
-    )
-    keys = list(map(_key, sheet.header))
-    if twice := [
-        name
-        for name, count in zip(*np.unique(keys, return_counts=True), strict=True)
-        if name and count > 1
-    ]:
-        raise ValueError(f"{path} has two columns called {twice[0]}.")
-    found = next(filter(None, ([key for key in keys if key in tier] for tier in asked)))
-    if len(found) > 1:
-        raise ValueError(f"In {path}, {' or '.join(found)} may be the label. Choose with --label.")
-    target, stated = keys.index(found[0]), keys.index("split") if "split" in keys else None
-    rows = [(n, row[target], "" if stated is None else row[stated]) for n, row in sheet.rows()]
-    if not rows:
-        raise ValueError(f"{path} has no rows under its header.")
-    columns = _features(sheet, keys, (target, stated), like.get("columns"))
-    x, names = cells.numbers(sheet, columns), [keys[i] for i in columns]
-    labels, classes = _labels(sheet, target, [row[:2] for row in rows], expected.classes)
-    hashes = _hashes(x[:, np.argsort(names)])
-    if stated is not None:
-        test = np.array([_is_test(sheet, stated, number, word) for number, _, word in rows])
-    elif _is_a_test_file(path, hashes, like):
-        test = np.ones(len(x), bool)
+def load(source: Any, split: str, expected: Expected, options: Options, like: Table) -> ArraySplit:
+    """A split of a file or a DataFrame. `like` is the `table` of a model's training data."""
+    if options.decimal is not None:
+        _checks.one_of("decimal", options.decimal, (".", ","))
+    kept = {name: getattr(options, name) or like.get(name) for name in _KEPT_OPTIONS}
+    if isinstance(source, Path):
+        sheet = _sheets.read(source, kept["encoding"], options.header)
     else:
-        test = _held_out(hashes)
-    if not (chosen := test == (split == "test")).any():
-        raise ValueError(f"{path} has no {split} rows among its {len(x):,}.")
-    table: dict[str, Any] = {"label": found[0], "columns": names}
-    table["rows"] = [f"{mark:016x}" for mark in np.unique(hashes[~test])[:_MARKS]]
-    if limits := expected.range_of(x):
-        x = rescale(x, limits, str(path))
-    shape = expected.input_shape
-    grey = shape and len(shape) == 3 and shape[2] == 1 and shape[0] * shape[1] == x.shape[1]
-    rows_chosen = x[chosen].reshape(-1, *shape) if shape and grey else x[chosen]
-    count = len(classes or ()) or int(labels.max()) + 1
-    data = ArraySplit(rows_chosen, labels[chosen], count, classes)
-    data.table = table
-    if standardize or "std" in like:
+        sheet = _sheets.of_frame(source, "The DataFrame")
+    if not len(sheet.cells):
+        raise ValueError(f"{sheet.name} has no rows under its header.")
+    roles = columns.assign(sheet, options.label, options.drop, options.fixed, like)
+    sheet, notes = _complete_rows(sheet, roles, like, kept["drop_missing"])
+
+    numeric = [place for place in roles.features if place not in roles.text]
+    numbers = numerals.read(sheet, numeric, options.decimal, like.get("decimal"))
+    words = {place: categories.names(sheet, place) for place in roles.text}
+    table = {name: value for name, value in kept.items() if value} | _layout(roles, words, like)
+    limits = expected.range_of(numbers) if numeric else None
+    scaled = rescale(numbers, limits, sheet.name) if limits else numbers
+    x = _encoded(roles, dict(zip(numeric, scaled.T, strict=True)), words, table)
+    shape = _input_shape(x, expected)
+
+    known = like.get("classes") or expected.classes
+    outputs = expected.outputs(shape) or like.get("num_classes")
+    labels, classes = categories.labels(sheet, roles.label, known, outputs)
+    count = len(classes) if classes else max(int(labels.max()) + 1, outputs or 0)
+
+    values = _by_name(roles, dict(zip(numeric, numbers.T, strict=True)), words)
+    if roles.split is None:
+        parts = holdout.by_values(sheet.name, values, like if split == "test" else {})
+    else:
+        parts = holdout.as_stated(sheet, roles.split)
+    chosen = _rows_of(split, parts, sheet.name)
+    training = chosen if split == "all" else parts["train"]
+    table |= holdout.marks(values[training]) if training.any() else {}
+    if not chosen.all():
+        notes.append(
+            f"The {split} split has {chosen.sum():,} of the {len(chosen):,} rows. The other "
+            f"{(~chosen).sum():,} are left out."
+        )
+
+    data = ArraySplit(x[chosen].reshape(-1, *shape), labels[chosen], count, classes)
+    data.table = table | {"classes": classes and list(classes), "num_classes": count}
+    data.notes = tuple(notes)
+    if split == "train" and roles.split is None:  # All rows of a new file are its test rows.
+        data.undivided = holdout.is_new(sheet.name, values, like)
+    if roles.fixed:
+        data.fixed = np.isin(data.feature_names or (), table["fixed"]).reshape(shape)
+    if options.standardize or "std" in like:
         data.raw = x[chosen]
-        return data.standardized(statistics(like, x[~test], path))
+        return data.standardized(statistics(like, x[training], sheet.name))
     return data
 
 
-def statistics(like: Table, training: np.ndarray, source: object) -> dict[str, list[float]]:
-    """Each feature's mean and standard deviation: a model's own, or else the training rows'."""
-    if "std" in like:
-        if {len(like["std"]), len(like.get("mean", ()))} != {training.shape[1]}:
-            raise ValueError(
-                f"{source} has {training.shape[1]} features, and the model {len(like['std'])}."
-            )
-        return {"mean": like["mean"], "std": like["std"]}
-    if not len(training):
-        raise ValueError(f"{source} has no training rows to standardise by.")
-    varies = np.ptp(training, axis=0) > 0
-    spread = np.where(varies, training.std(0, dtype=np.float64), 1)
-    return {"mean": training.mean(0, dtype=np.float64).tolist(), "std": spread.tolist()}
+def _rows_of(split: str, parts: holdout.Parts, source: str) -> np.ndarray:
+    if split == "all":
+        return np.ones_like(parts["train"])
+    if split not in parts or not parts[split].any():
+        raise ValueError(f"{source} has no {split} rows among its {len(parts['train']):,}.")
+    return parts[split]
 
 
-def _features(
-    sheet: cells.Sheet, keys: list[str], taken: Any, known: list[str] | None
-) -> list[int]:
-    """The columns of features, in the order of the model's if it has any."""
-    if known:
-        places = {key: index for index, key in enumerate(keys)}
-        if lacking := [name for name in known if name not in places]:
-            raise ValueError(f"{sheet.path} lacks the column {lacking[0]}, which the model needs.")
-        return [places[name] for name in known]
-    left = [i for i, key in enumerate(keys) if i not in taken and _ROW_NAMES.fullmatch(key)]
-    for i in left:
-        if (keys[i] and not keys[i].startswith("unnamed")) or (
-            i and any(r[i] for _, r in sheet.rows())
-        ):
-            _checks.warn(
-                f"Column {sheet.header[i] or i + 1} of {sheet.path} seems to name the rows, "
-                "and is left out. If it is a feature, give it another name."
-            )
-    if not (columns := [i for i in range(len(keys)) if i not in taken and i not in left]):
-        raise ValueError(f"{sheet.path} has no column of features.")
-    return columns
+def _complete_rows(sheet: Sheet, roles: Roles, like: Table, drop: bool) -> tuple[Sheet, list[str]]:
+    """The sheet without rows that the model cannot take, if `drop` allows that, and their count."""
+    advice = "Leave such rows out with --drop-missing, or train without the column with --drop"
+    lacking = np.zeros(len(sheet.cells), bool)
+    for place in (*roles.features, roles.label):
+        missing = sheet.missing(place)
+        if missing.any() and not drop:
+            row = int(missing.argmax())
+            marked = "is not a finite number or a name: it marks a cell that is missing"
+            problem = marked if sheet.cells[row, place] else "is missing"
+            raise sheet.error(row, place, f"{problem}. {advice}")
+        lacking |= missing
+    notes = [f"{lacking.sum():,} rows with a missing cell are left out."] if lacking.any() else []
+    sheet = sheet.only(~lacking) if lacking.any() else sheet
 
-
-def _labels(
-    sheet: cells.Sheet, column: int, rows: list[tuple[int, str]], known: tuple[str, ...] | None
-) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    """Class numbers as they are, and any other labels by their place among the class names."""
-    lines = {cell: number for number, cell in reversed(rows)}
-
-    def refuse(cell: str, problem: str) -> ValueError:
-        return sheet.error(lines[cell], column, cell, problem)
-
-    names, spellings = {}, dict[str, str]()
-    for cell in sorted(lines, key=lambda cell: lines[cell]):
-        if cell.casefold() in _MISSING:
-            raise refuse(cell, "marks a missing label")
-        number = re.fullmatch(r"([+-]?\d{1,9})([.,]0*)?", cell.replace("\u2212", "-"))
-        if not number and re.fullmatch(r"[+-]?\d*[.,]\d+", cell):
-            raise refuse(cell, "is neither a class's name nor its number")
-        truth = cell.casefold() in ("true", "false")  # A spreadsheet changes their case.
-        names[cell] = (
-            str(int(number[1]))
-            if number
-            else cell.capitalize()
-            if truth
-            else unicodedata.normalize("NFKC", cell)
+    unknown = np.zeros(len(sheet.cells), bool)
+    for key, known in like.get("categories", {}).items():
+        place = roles.keys.index(key)
+        unknown |= categories.places(categories.names(sheet, place), known) < 0
+        if unknown.any() and not drop:
+            problem = f"is a category that training never saw. {advice}"
+            raise sheet.error(int(unknown.argmax()), place, problem)
+    if unknown.any():
+        notes.append(
+            f"{unknown.sum():,} rows with a category that training never saw are left out."
         )
-        if spellings.setdefault(names[cell].casefold(), names[cell]) != names[cell]:
-            raise refuse(cell, f"differs from the label {spellings[cell.casefold()]} only in case")
-    if all(map(str.isdecimal, names.values())) and not set(names.values()) <= set(known or ()):
-        return np.array([int(names[cell]) for _, cell in rows]), None
-    classes = known or tuple(sorted(set(names.values())))
-    counts = collections.Counter(names[cell] for _, cell in rows)
-    for cell in names if len(rows) >= 5 * len(counts) and not known else ():
-        if counts[names[cell]] == 1:
-            _checks.warn(f"{refuse(cell, 'occurs only here')} Is it a slip? It becomes a class.")
-    places = {name.casefold(): place for place, name in enumerate(classes)}
-    for cell, name in names.items():
-        if name.casefold() not in places:
-            raise refuse(cell, f"is none of the model's classes, {', '.join(classes[:10])}")
-    return np.array([places[names[cell].casefold()] for _, cell in rows]), classes
+        sheet = sheet.only(~unknown)
+    if not len(sheet.cells):
+        raise ValueError(f"{sheet.name} has no complete row. Leave sparse columns out with --drop.")
+    return sheet, notes
 
 
-def _is_test(sheet: cells.Sheet, column: int, number: int, word: str) -> bool:
-    if word.casefold() not in (*SPLIT_WORDS["train"], *SPLIT_WORDS["test"]):
-        raise sheet.error(number, column, word, "is neither train nor test")
-    return word.casefold() in SPLIT_WORDS["test"]
+def _by_name(roles: Roles, numbers: dict[int, Any], words: dict[int, Any]) -> np.ndarray:
+    """A number for each cell, whatever the order of the columns and the other rows' categories."""
+    codes = {
+        place: [zlib.crc32(name.casefold().encode()) >> 8 for name in found]
+        for place, found in words.items()
+    }
+    cells, order = numbers | codes, sorted(roles.features, key=lambda place: roles.keys[place])
+    return np.column_stack([cells[place] for place in order]).astype(np.float64)
 
 
-def _hashes(x: np.ndarray) -> np.ndarray:
-    """A seeded random number for each row, which depends on nothing but its values."""
-    rows = np.ascontiguousarray(x + 0.0, "<f4")
-    digests = (hashlib.blake2b(row.data, digest_size=8, key=_SEED).digest() for row in rows)
-    return np.frombuffer(b"".join(digests), "<u8")
+def _layout(roles: Roles, words: dict[int, Any], like: Table) -> dict[str, Any]:
+    own = {roles.keys[place]: sorted(set(found)) for place, found in words.items()}
+    return {
+        "label": roles.keys[roles.label],
+        "columns": [roles.keys[place] for place in roles.features],
+        "categories": like.get("categories", own),
+        "fixed": [roles.keys[place] for place in roles.features if place in roles.fixed],
+    }
 
 
-def _held_out(hashes: np.ndarray) -> np.ndarray:
-    """About a fifth of the rows. Sorting or adding rows moves none. Equal rows stay together."""
-    distinct = np.unique(hashes)
-    count = int((distinct < _TEST_SHARE * 2.0**64).sum())
-    # By chance, a small table could have too few or too many.
-    count = min(max(count, 1, len(distinct) // 10), max(1, len(distinct) // 3))
-    return hashes <= distinct[count - 1]
+def _encoded(roles: Roles, numbers: dict[int, Any], words: dict[int, Any], table: Table) -> Any:
+    """The features in order, with a column of 0 and 1 for each category."""
+    one_hot = {}
+    for place, found in words.items():
+        known = table["categories"][roles.keys[place]]
+        one_hot[place] = categories.places(found, known)[:, None] == np.arange(len(known))
+    features = numbers | one_hot
+    return np.column_stack([features[place] for place in roles.features]).astype(np.float64)
 
 
-def _is_a_test_file(path: Path, hashes: np.ndarray, like: Table) -> bool:
-    """Whether it is named as a test set, and shows none of the rows that the model trained on."""
-    named = set(re.findall("[a-z]+", path.stem.lower())) & set(SPLIT_WORDS["test"])
-    marks = np.array([int(mark, 16) for mark in like.get("rows", ())], np.uint64)
-    return bool(named and like.get("label") and not np.isin(marks, hashes).any())
+def _input_shape(x: np.ndarray, expected: Expected) -> tuple[int, ...]:
+    """A row's shape, which is an image's for a model of grey images with as many pixels."""
+    shape = expected.input_shape
+    if shape and len(shape) == 3 and shape[2] == 1 and shape[0] * shape[1] == x.shape[1]:
+        return shape
+    return x.shape[1:]

@@ -95,7 +95,8 @@ class TfdsSplit(images.ImageSplit):
         ):
             raise ValueError(f"tfds:{name} does not have one image and one class an example.")
         # Where a set has both, its test labels are usually withheld.
-        choices = [s for s in (split, "validation") if s in info.splits and split in (s, "test")]
+        names = ["train"] if split == "train" else [split, "validation"]
+        choices = [name for name in names if name in info.splits]
         self._title, self._key, self._lock = f"tfds:{name}", image_key, threading.Lock()
         for choice in choices:
             self._source = _examples(builder, choice, {image_key: tfds.decode.SkipDecoding()})

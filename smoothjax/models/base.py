@@ -1,7 +1,7 @@
 """What the library's own modules have in common."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -29,6 +29,7 @@ class Provenance(NamedTuple):
     binding: bool = True
     noise: str = "gaussian"
     tried: int = 1
+    feature_scale: Any = None
 
 
 class Network(nn.Module, kw_only=True):

@@ -66,7 +66,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], *more: str
         same = {"weight_sigma": stored["settings"]["weight_sigma"]}
         wanted["settings"] = wanted["settings"] | same
     names = ("noise", *IDENTITY, *more)
-    changed = _files.differences(stored, {name: wanted.get(name) for name in names})
+    changed = _files.differences(stored, {name: wanted[name] for name in names})
     if not changed and any(_probes_differ(name, stored, wanted) for name in _PROBES):
         return ["the model gives other logits on the probe inputs"]
     return changed

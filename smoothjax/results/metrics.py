@@ -138,6 +138,11 @@ def _notes(log: Log) -> list[str]:
         notes.append("Unfinished: it has no rows yet.")
     if log.meta and log.meta.get("training_data"):
         notes.append("The model was trained on these examples, so this is no test accuracy.")
+    if fixed := (log.meta or {}).get("fixed_features"):
+        notes.append(
+            f"The certificates do not cover a change in these fixed features: {', '.join(fixed)}."
+        )
+    notes += (log.meta or {}).get("data_notes", [])
     if shares_all_draws(log) and len(log) > max(64, log.settings["n"] / 2):
         notes.append("All inputs shared their noise, so the intervals are too narrow for this n.")
     if before := (log.meta or {}).get("recomputed"):

@@ -1,14 +1,13 @@
-"""Reading a log's table, as our writer, the field's scripts or a spreadsheet left it."""
+"""A log's columns, as our writer, the field's scripts or a spreadsheet left them."""
 
-import csv
 import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from smoothjax import _checks, _files
+from smoothjax import _checks, _sheets
+from smoothjax._sheets import Sheet
 from smoothjax.results import norms
 
 _REQUIRED = ("idx", "label", "predict", "correct")
@@ -16,51 +15,53 @@ _INTEGERS = ("idx", "label", "predict", "selected", "count", "runner_up_count", 
 _REALS = ("radius", "p_lower", "at_radius", "top_radius")
 _RADIUS_NAMES = re.compile(r"((certified|cert|robust)_?)?(l2_?)?(radius|radii)(_l2)?")
 _TRUTHS = {"true": True, "false": False, "yes": True, "no": False}
-_HEADER_LINES = 50
+
 _REAL = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 # "1.000" and "1,000" may be one or a thousand, so exactly three zeros are left out here.
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})([.,](0{0,2}|0{4,}))?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:([,.' \u00a0\u202f])[0-9]{3}){1,5}")
 
-Row = tuple[int, list[str]]  # line number, cells
-
 
 def parse(path: Path) -> tuple[dict[str, np.ndarray], bool]:
     """The known columns, and whether an incomplete last line was left out."""
-    lines = _files.text_lines(path)
-    start, delimiter, header = _find_header(lines, path)
-    rows = [
-        (number, cells)
-        for number, cells in _rows(lines, start + 1, delimiter, path)
-        if any(cells) and _names(cells) != header  # Blank rows, and headers of joined logs.
-    ]
-    width = max(index for index, name in enumerate(header) if name) + 1
-    cut_off = False
-    if rows and not lines[rows[-1][0] - 1].endswith("\n"):
-        number, cells = rows[-1]
-        cut_off = len(cells) < width or not cells[width - 1]
-        fate = (
-            "is cut off and was left out"
-            if cut_off
-            else ("has no line ending and may be cut off; it has every column, so it is counted")
+    sheet = _sheets.read(path, header=True, comments=True)
+    header = [_sheets.key(name) for name in sheet.header or ()]
+    if lacking := [name for name in _REQUIRED if name not in header]:
+        raise ValueError(
+            f"{path} is not a log: its header lacks the columns {', '.join(lacking)}. "
+            "A log starts with: idx label predict radius correct time."
         )
-        _checks.warn(f"{path}: line {number} {fate}.")
-        rows = rows[:-1] if cut_off else rows
-    for number, cells in rows:
-        if len(cells) < width or any(cells[width:]):
-            raise ValueError(
-                f"{path}, line {number}: {len(cells)} fields where the header has {width}. The "
-                "line is cut off or garbled; repair or delete it."
-            )
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise ValueError(f"{path} has two columns called {twice[0]}.")
+    sheet, cut_off = _whole_rows(sheet)
+
     header = _with_radius(header, path)
-    table = _Table(path, header, rows)
+    table = _Table(sheet, header)
     columns = {name: table.integers(name) for name in _INTEGERS if name in header}
     columns["correct"] = table.truths("correct")
     columns |= {name: table.reals(name, columns["correct"]) for name in _REALS if name in header}
     if "norm" in header and (norm := table.norm()):
-        columns["norm"] = np.full(len(rows), norm)
+        columns["norm"] = np.full(len(sheet.cells), norm)
     table.check(columns)
     return columns, cut_off
+
+
+def _whole_rows(sheet: Sheet) -> tuple[Sheet, bool]:
+    """The sheet without a last line that a crash cut off, and whether there was one."""
+    short, cut_off = sheet.cells[:, -1] == "", False
+    if sheet.unended in sheet.lines:
+        cut_off = bool(short[-1])
+        fate = "has no line ending and may be cut off; it has every column, so it is counted"
+        _checks.warn(f"{sheet.place(-1)} {'is cut off and was left out' if cut_off else fate}.")
+    if cut_off:
+        sheet, short = sheet.only(slice(-1)), short[:-1]
+    if (short := short & (sheet.cells[:, -2] == "")).any():  # The last alone may be a spare note.
+        row = int(short.argmax())
+        raise ValueError(
+            f"{sheet.place(row)}: {np.count_nonzero(sheet.cells[row])} fields where the header has "
+            f"{sheet.cells.shape[1]}. The line is cut off or garbled; repair or delete it."
+        )
+    return sheet, cut_off
 
 
 def _with_radius(header: list[str], path: Path) -> list[str]:
@@ -77,55 +78,21 @@ def _with_radius(header: list[str], path: Path) -> list[str]:
     return header
 
 
-def _rows(lines: list[str], start: int, delimiter: str, path: Path) -> Iterator[Row]:
-    for number, line in enumerate(lines[start:], start + 1):
-        try:
-            cells = (
-                line.split()
-                if delimiter == " "
-                else next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            )
-        except csv.Error as error:
-            raise ValueError(f"{path}, line {number} is not a row of a log ({error}).") from error
-        if not line.startswith("# "):  # A comment, unlike a spreadsheet's #N/A.
-            yield number, [cell.strip().replace("\u2212", "-") for cell in cells]
-
-
-def _names(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\s-]+", "_", cell.lstrip("\ufeff").lower()) for cell in cells]
-
-
-def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
-    closest: set[str] = set()
-    for index in range(min(len(lines), _HEADER_LINES)):
-        for delimiter in "\t,;| ":
-            for _, cells in _rows(lines[: index + 1], index, delimiter, path):
-                names = _names(cells)
-                closest = max(closest, set(_REQUIRED) & set(names), key=len)
-                if len(closest) == len(_REQUIRED):
-                    if twice := [name for name in names if name and names.count(name) > 1]:
-                        raise ValueError(f"{path} has two columns called {twice[0]}.")
-                    return index, delimiter, names
-    what = "not a log" if any(map(str.strip, lines)) else "empty"
-    lacking = ", ".join(name for name in _REQUIRED if name not in closest)
-    raise ValueError(
-        f"{path} is {what}: no header has the columns {lacking}. "
-        "A log starts with: idx label predict radius correct time."
-    )
-
-
 class _Table:
     """Cells by column, with errors that name the line."""
 
-    def __init__(self, path: Path, header: list[str], rows: list[Row]) -> None:
-        self.path, self.lines = path, [number for number, _ in rows]
-        self.cells = {name: [row[i] for _, row in rows] for i, name in enumerate(header) if name}
+    def __init__(self, sheet: Sheet, header: list[str]) -> None:
+        self.sheet = sheet
+        self.cells = {
+            name: [cell.replace("\u2212", "-") for cell in column]
+            for name, column in zip(header, sheet.cells.T, strict=True)
+        }
         reals = "".join(cell for name in _REALS for cell in self.cells.get(name, ()))
         self.decimal_marks = set(reals) & set(".,")
 
     def fail(self, row: int, column: str, problem: str) -> ValueError:
         value = self.cells[column][row][:40]
-        return ValueError(f"{self.path}, line {self.lines[row]}: {column} is {value!r}, {problem}.")
+        return ValueError(f"{self.sheet.place(row)}: {column} is {value!r}, {problem}.")
 
     def integers(self, column: str) -> np.ndarray:
         values = []

@@ -1,7 +1,6 @@
 """The compiled loop over draws, and its spread over threads or devices."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -60,21 +59,30 @@ def count(span: jax.Array, block: Block) -> Counts:
         return jnp.where(loop.sampler.declines(block.prepared, block.x)[:, None], -1, counts)
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    sampler: Sampler
+
+
 def prepare(sampler: Sampler, operands: Operands) -> Any:
     """`sampler.prepare`, compiled."""
-    return compiling.jitted(_prepare, sampler, _jit_for_sampler)(sampler, operands)
+    return _prepare(_Static(sampler), operands)
 
 
-def _prepare(sampler: Sampler, operands: Operands) -> Any:
+@compiling.model_jit
+def _prepare(static: _Static, operands: Operands) -> Any:
     with jax.default_matmul_precision("highest"):
-        return sampler.prepare(operands)
-
-
-_jit_for_sampler = functools.partial(jax.jit, static_argnums=0)
+        return static.sampler.prepare(operands)
 
 
 def _count_on_all_devices(span: jax.Array, block: Block) -> Counts:
     return devices.total(count(span, block))
+
+
+def _parallel(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    """`devices.parallel`, for a function of a device's own array and further common ones."""
+    return devices.parallel(lambda own, common: function(own, *common))
 
 
 def compile_count(policy: Policy, work: Workload, block: Block) -> Callable[[Any, Block], Counts]:
@@ -83,8 +91,11 @@ def compile_count(policy: Policy, work: Workload, block: Block) -> Callable[[Any
     Workers take ranges of draws, not of inputs, so no count needs to divide by theirs.
     """
     if devices.count() > 1:
-        across = compiling.jitted(_count_on_all_devices, block.loop, devices.parallel)
-        return lambda spans, block: np.array(across(spans[devices.local_ranks()], block), int)
+        structure = jax.tree.structure((0, block))
+        across = compiling.for_structure(_count_on_all_devices, structure, _parallel)
+        return lambda spans, block: np.array(
+            across(spans[devices.local_ranks()], jax.tree.leaves(block)), int
+        )
     # Compiling here keeps tracing on the caller's thread, where the caller's JAX settings hold.
     program = policy.compile(count, work, np.zeros(2, np.int32), block)
 

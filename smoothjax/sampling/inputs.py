@@ -53,20 +53,48 @@ def as_inputs(x: Any) -> Any:
         return array.astype(jax.dtypes.canonicalize_dtype(float) if wide else "float32", copy=False)
 
 
+def as_feature_scale(scale: Any, fixed: np.ndarray | None = None) -> np.ndarray | None:
+    """A checked copy of a `feature_scale`, with 0 where a data set's features are `fixed`."""
+    if scale is None and fixed is None:
+        return None
+    if _trees.is_traced(scale):
+        raise TypeError("feature_scale must be plain numbers (static inside jax.jit).")
+    scale = np.array(1.0 if scale is None else scale, np.float64)
+    if not (np.isfinite(scale) & (scale >= 0)).all():
+        raise ValueError(f"feature_scale must be finite and 0 or more, got {scale.min():g}.")
+    scale = scale if fixed is None else np.where(fixed, 0, broadcast_scale(scale, fixed.shape))
+    if not scale.any():
+        raise ValueError("Every feature is fixed, as its scale is 0, so nothing can be certified.")
+    return scale
+
+
+def broadcast_scale(scale: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The scale of each value of one input."""
+    try:
+        return np.broadcast_to(scale, shape)
+    except ValueError:
+        raise ValueError(
+            f"feature_scale has shape {scale.shape}, which does not broadcast to one input's "
+            f"{shape}."
+        ) from None
+
+
 def usable_rows(x: Inputs, sigma: jax.Array, noise: Noise) -> jax.Array:
     """The traced form of `check_values`: which rows pass."""
-    largest = jnp.abs(x).reshape(len(x), -1).max(1)
-    finite = jnp.isfinite(x).reshape(len(x), -1).all(1)
-    if (misfits := noise.misfits(x)) is not None:
-        return ~misfits.reshape(len(x), -1).any(1)
-    return finite & ((sigma == 0) | (jnp.spacing(largest) <= NEGLIGIBLE * sigma))
+    if (misfits := noise.misfits(x)) is None:
+        misfits = ~jnp.isfinite(x) | ((sigma > 0) & (jnp.spacing(jnp.abs(x)) > NEGLIGIBLE * sigma))
+    return ~misfits.reshape(len(x), -1).any(1)
 
 
-def check_values(x: np.ndarray, sigma: float, noise: Noise = GAUSSIAN) -> None:
-    """Refuse inputs that are not finite, or too large for noise of size `sigma` to register."""
+def check_values(x: np.ndarray, sigma: Any, noise: Noise = GAUSSIAN) -> None:
+    """Refuse inputs that are not finite, or too large for noise of size `sigma` to register.
+
+    `sigma` is one number, or one for each value of an input.
+    """
     rows = x.reshape(len(x), -1)
-    largest = np.maximum(rows.max(1), -rows.min(1))
-    if (bad := np.flatnonzero(~np.isfinite(largest))).size:
+    largest = np.maximum(rows.max(0), -rows.min(0))
+    if not np.isfinite(largest).all():
+        bad = np.flatnonzero(~np.isfinite(rows).all(1))
         raise ValueError(
             f"x holds NaN or infinite values in {bad.size} of {len(x)} inputs, first in input "
             f"{bad[0]}. Remove or repair them."
@@ -75,12 +103,16 @@ def check_values(x: np.ndarray, sigma: float, noise: Noise = GAUSSIAN) -> None:
         if misfits.any():
             row, place = np.unravel_index(misfits.argmax(), misfits.shape)
             raise ValueError(f"Input {row}: {noise.explain_misfit(float(rows[row, place]))}")
-    elif sigma > 0 and (spacing := np.spacing(largest.max())) > NEGLIGIBLE * sigma:
+        return
+    levels = np.broadcast_to(np.ravel(sigma), largest.shape)
+    coarse = (levels > 0) & (np.spacing(largest) > NEGLIGIBLE * levels)
+    if coarse.any():
+        worst = np.where(coarse, largest, -1).argmax()
+        advice = " For a table, train and certify with --standardize." if x.ndim == 2 else ""
         raise ValueError(
-            f"x reaches {largest.max():g}, where {x.dtype} values lie {spacing:g} apart, so "
-            f"rounding would swallow noise of sigma={sigma:g}. Rescale x or raise sigma."
-            + " For a table, train and certify with --standardize."
-            * (x.ndim == 2)
+            f"x reaches {largest[worst]:g}, where {x.dtype} values lie "
+            f"{np.spacing(largest[worst]):g} apart, so rounding would swallow noise of "
+            f"sigma={levels[worst]:g}. Rescale x or raise sigma.{advice}"
         )
 
 

@@ -21,7 +21,7 @@ class Operands(NamedTuple):
     weights: Weights
     scales: Scales
     state: Any
-    sigma: jax.Array
+    sigma: jax.Array  # one number, or one for each value of an input
     table: Any = None  # the input noise's
 
 

@@ -39,7 +39,7 @@ _LOSS_LIMIT = 1e8
 _RESERVED = (
     *("format_version", "smoothjax", "arrays", "containers", "architecture", "framework"),
     *("input_shape", "input_range", "classes", "sigma", "weight_sigma", "noise", "norm"),
-    *("training", "training_data", "history", "table"),
+    *("training", "training_data", "history", "table", "feature_scale"),
 )
 _ADVICE = "Lower the learning rate, the weight noise or the penalty weight, or warm up for longer."
 
@@ -80,6 +80,7 @@ def train(
     checkpoint_seconds: float = 20.0,
     info: dict[str, Any] | None = None,
     progress: bool = False,
+    feature_scale: Any = None,
 ) -> Trained:
     """Train a model under fresh noise at every step, on all devices.
 
@@ -97,6 +98,7 @@ def train(
             SIGTERM or SIGINT. The same call again resumes, and ends with the same weights.
         overwrite: Start afresh, and replace what `out` holds once there is something new.
         info: Further JSON values to save with the model.
+        feature_scale: As for `Smoothed`. The saved model keeps it. A table's fixed columns get 0.
 
     Raises:
         DivergedError: If the loss blows up, or the model collapses to a constant.
@@ -123,10 +125,18 @@ def train(
 
     _files.check_extra("info", info or {}, _RESERVED, _schemas.SavedModel)
     start = Start.of(init_key, model, params, split)._replace(revision=revision)
+    if feature_scale is None and start.classifier.provenance:
+        feature_scale = start.classifier.provenance.feature_scale
+    scale = inputs.as_feature_scale(feature_scale, split.fixed)
+    levels = recipe.sigma * inputs.broadcast_scale(
+        np.ones(()) if scale is None else scale, split.input_shape
+    )
+    start = start._replace(feature_scale=scale)
 
     def settings() -> dict[str, Any]:
         described = resume.describe_run(key, model, params, split, recipe, custom)
-        return described | {"revision": revision}
+        scaled = None if scale is None else _trees.digest(scale)
+        return described | {"revision": revision, "feature_scale": scaled}
 
     devices.require_same(
         lambda: settings() | {"the saving of progress": (out is None, checkpoint_seconds)}
@@ -143,7 +153,7 @@ def train(
                 return Trained(*finished)
 
         if isinstance(split, ArraySplit) and recipe.sigma and split.input_range is None:
-            _warn_if_uncertifiable(split.x, recipe.sigma)
+            _warn_if_uncertifiable(split.x, levels)
         # A model has also seen whatever its starting weights and its teacher had.
         classifier = start.classifier
         seen = classifier.training_data
@@ -151,7 +161,12 @@ def train(
             folder = run.folder / "teacher" if run else None
 
             def teach(key: Key, plain: Recipe) -> Params:
-                options = {"out": folder, "overwrite": overwrite, "progress": progress}
+                options = {
+                    "out": folder,
+                    "overwrite": overwrite,
+                    "progress": progress,
+                    "feature_scale": scale,
+                }
                 return train(key, model, split, plain, params=params, info=info, **options).params  # type: ignore[arg-type]
 
             lesson = teacher.consult(teacher_key, wanted, start, recipe, teach, folder, progress)
@@ -200,12 +215,13 @@ def train(
                 extra=(info or {}) | record,
                 overwrite=True,
                 noise=recipe.noise,
+                feature_scale=scale,
             )
             run.close()
         return Trained(classifier.trained(variables), history)
 
 
-def _warn_if_uncertifiable(x: np.ndarray, sigma: float) -> None:
+def _warn_if_uncertifiable(x: np.ndarray, sigma: np.ndarray) -> None:
     try:
         inputs.check_values(x, sigma)
     except ValueError as error:

@@ -51,6 +51,8 @@ class Net:
     """A model with its current weights and noise levels.
 
     Each row of a batch has its own key, so a step does not depend on how devices share it.
+    With a `feature_scale`, inputs are in units of that scale, so that noise and attacks are the
+    same in every direction. Fixed features get neither.
 
     Attributes:
         sigma: The input noise.
@@ -74,7 +76,19 @@ class Net:
     @property
     def input_range(self) -> tuple[float, float] | None:
         """The range of valid inputs, if the data has one."""
-        return self.start.split.input_range if self.start else None
+        return self.start.split.input_range if self.start and self._scale is None else None
+
+    @property
+    def _scale(self) -> Any:
+        return self.start.feature_scale if self.start else None
+
+    def in_own_units(self, x: Inputs) -> Inputs:
+        """A batch of the data, as this network takes it."""
+        return (
+            x
+            if self._scale is None
+            else x / jnp.where(self._scale > 0, self._scale, 1).astype(x.dtype)
+        )
 
     @property
     def revision(self) -> int:
@@ -92,6 +106,7 @@ class Net:
             return jnp.zeros_like(x)
         each = jax.vmap(lambda key: self.input_noise.draw(key, x.shape[1:], jnp.float32))
         drawn = each(fork(keys, _INPUT_NOISE))
+        drawn = drawn if self._scale is None else jnp.where(self._scale > 0, drawn, 0)
         return self.sigma * jax.lax.optimization_barrier(drawn)
 
     def frozen(self) -> "Net":
@@ -104,6 +119,10 @@ class Net:
         classifier = (
             self.start.classifier if self.start else adapters.adapt(self.model, self.variables)
         )
+        if self._scale is not None:
+            x = jnp.where(
+                self._scale > 0, x * self._scale.astype(x.dtype), jax.lax.stop_gradient(x)
+            )
         per_unit = classifier.mlp is not None and _by_output_unit(self.scales)
         layers = itertools.count(_UNIT_NOISE + 1)
 

@@ -29,8 +29,8 @@ from smoothjax.bounds import held_out, pac_bayes
 from smoothjax.bounds.bound import Bound
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.checkpoints import folders, store
-from smoothjax.data import overlap, tables
-from smoothjax.data.normalization import fit_normalization
+from smoothjax.data import overlap
+from smoothjax.data.normalization import fit_normalization, statistics
 from smoothjax.data.splits import ArraySplit, Split, as_split
 from smoothjax.models import MLP, registry
 from smoothjax.sampling import inputs
@@ -103,7 +103,10 @@ class Posterior:
             progress=progress,
             group=group,
         )
-        g, each = Smoothed(self.model, self.prior, self.sigma, self.weight_sigma), half / tried
+        g, each = (
+            Smoothed(self.model, self.prior, self.sigma, self.weight_sigma).for_data(self.unseen),
+            half / tried,
+        )
         reached = held_out.certified_radii(key, g, self.unseen, n, 0.2 * each, progress)
         plain = held_out.from_radii(reached, _checks.radii(radii), 0.8 * half, 0.2 * half, n, tried)
         return (
@@ -334,7 +337,7 @@ def _standardized_on(known: np.ndarray, split: Split) -> Split:
             "A random prior may use nothing of the data, not even the statistics that standardise "
             "it. Use a learnt prior, or leave the table in its own units."
         )
-    return split.standardized(tables.statistics({}, split.raw[known], "The table"))
+    return split.standardized(statistics({}, split.raw[known], "The table"))
 
 
 def _in_units_of(

@@ -24,6 +24,7 @@ class Start(NamedTuple):
     Attributes:
         revision: That of the release that began the run, so that it ends by the same method.
         targets: A teacher's vote rates for each example, if the objective needs them.
+        feature_scale: As for `Smoothed`.
     """
 
     classifier: Classifier
@@ -31,6 +32,7 @@ class Start(NamedTuple):
     workload: Workload
     revision: int = REVISION
     targets: np.ndarray | None = None
+    feature_scale: np.ndarray | None = None
 
     @classmethod
     def of(cls, key: Key, model: Model, params: Params, split: Split) -> "Start":

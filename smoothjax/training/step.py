@@ -121,7 +121,8 @@ class Stepper:
 
         def loss(params: Params) -> tuple[jax.Array, tuple[jax.Array, Any]]:
             net = self.net(state.variables | {"params": params}, weight_key, state.step)
-            losses, passes = self.objective(dataclasses.replace(net, targets=targets), keys, x, y)
+            net = dataclasses.replace(net, targets=targets)
+            losses, passes = self.objective(net, keys, net.in_own_units(x), y)
             chex.assert_shape(losses, y.shape, custom_message="An objective gives one loss a row.")
             right = passes[0].logits[: len(y)].argmax(-1) == y
             return (losses * share).sum(), ((right * share).sum(), passes[0].state)

@@ -46,9 +46,13 @@ def consult(
     if teacher.source is None:
         plain = recipe.replace(objective="gaussian", objective_options={}, s2o="none")
         params = train(train_key, plain.replace(sigma=sigma, weight_sigma=0, penalty_weight=0))
-        g = Smoothed(student.classifier.model, params, sigma, 0, kind)
+        g = Smoothed(
+            student.classifier.model, params, sigma, 0, kind, feature_scale=student.feature_scale
+        )
     else:
-        g = Smoothed(*_open(teacher.source, student), sigma, 0, kind)
+        g = Smoothed(
+            *_open(teacher.source, student), sigma, 0, kind, feature_scale=student.feature_scale
+        )
     seen, split = g.classifier.training_data, student.split
     identity = [_trees.digest([vote_key, g.classifier.variables]), overlap.digest(split)]
     wanted = {"of": [*identity, sigma, teacher.votes]}

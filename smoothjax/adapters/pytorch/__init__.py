@@ -145,7 +145,7 @@ class TorchClassifier(Classifier):
     def apply(self, variables: Variables, x: Inputs) -> Logits:
         return self.model.convert(x.shape[1:])(variables["state"] | variables["params"], x)
 
-    def check_near(self, x: Inputs, sigma: float, reach: float) -> None:
+    def check_near(self, x: Inputs, sigma: Any, reach: float) -> None:
         self.model.convert(x.shape[1:]).check_near(x, sigma, reach)
 
     def export(self, variables: Variables) -> tuple[Model, Params]:

@@ -68,7 +68,7 @@ class Converted:
     def __call__(self, arrays: Mapping[str, Any], x: Inputs) -> Logits:
         return self._function(arrays, x)
 
-    def check_near(self, x: np.ndarray, sigma: float, reach: float) -> None:
+    def check_near(self, x: np.ndarray, sigma: Any, reach: float) -> None:
         """Compare with PyTorch under ordinary noise, and at the furthest that noise takes `x`."""
         rng, shape = np.random.default_rng(0), (_ROWS, *x.shape[1:])
         ordinary = x[np.arange(_ROWS) * len(x) // _ROWS] + sigma * rng.normal(size=shape)

@@ -81,7 +81,7 @@ class Plan(NamedTuple):
         steps: The graph's operations, with each layer in the place of its own.
         narrow: Whether the rest is cheap work on vectors: no convolution, product or loop.
         entry: In a narrow model, the layer that the input reaches as a⊙x + c, and nothing else.
-        uniform_entry: Whether a is one number.
+        uniform_entry: Whether a, and the level of the input noise, are each one number.
         refusals: For each weight that keeps explicit noise, why.
     """
 
@@ -111,6 +111,7 @@ class Signature(NamedTuple):
     x: Any  # one row
     scales: tuple[Shape | None, ...]
     splits_input: bool  # whether the input noise may be taken through the first layer by itself
+    even_noise: bool  # whether all of the input's values get the same noise
 
 
 @functools.lru_cache(maxsize=16)
@@ -130,8 +131,10 @@ def analyse(forward: Forward, signature: Signature, precision: str) -> Plan:
     steps = [by_result.get(equation.outvars[0], equation) for equation in graph.equations]
     steps = graph.needed([graph.output], (), steps)
     narrow = all(isinstance(step, Layer) or step.primitive.name not in _HEAVY for step in steps)
-    entry = finder.entry(layers) if narrow and signature.splits_input else (None, False)
-    return Plan(graph, layers, steps, narrow, *entry, finder.refusals)
+    entry, uniform = finder.entry(layers) if narrow and signature.splits_input else (None, False)
+    return Plan(
+        graph, layers, steps, narrow, entry, uniform and signature.even_noise, finder.refusals
+    )
 
 
 def _size(atom: Atom) -> int:

@@ -75,11 +75,11 @@ class Entry(NamedTuple):
         """Whether the shortcut's rounding is not far below the noise, for a batch of one input."""
         h = affine(x)
         error = _rounding(h) * math.sqrt(h.size) * jnp.linalg.norm(h) / self.least_noise
-        values, noises = jax.jvp(roundings, (x,), (jnp.full_like(x, sigma),))
+        values, noises = jax.jvp(roundings, (x,), (jnp.broadcast_to(sigma, x.shape),))
         for value, noise in zip(values, noises, strict=True):
             in_sigmas = jnp.where(noise == 0, 0, value / noise)
             error += _rounding(value) * jnp.linalg.norm(in_sigmas.ravel())
-        return (sigma > 0) & ~(error <= NEGLIGIBLE)  # An overflow gives NaN, which is visible too.
+        return sigma.any() & ~(error <= NEGLIGIBLE)  # An overflow gives NaN, which is visible too.
 
     def of_inputs(self, affine: Affine, x: Inputs) -> tuple[jax.Array, jax.Array]:
         """hW for each row, and h in the coordinates that are drawn."""

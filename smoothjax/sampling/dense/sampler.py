@@ -60,6 +60,7 @@ def _signature(model: NoisyModel) -> Signature:
         jax.ShapeDtypeStruct((1, *model.input_shape), sigma.dtype),
         tuple(None if scale is None else scale.shape for scale in scales),
         model.function.input_noise.spherical,
+        sigma.ndim == 0,
     )
 
 
