@@ -38,17 +38,17 @@ def kind_of(operation: str, program: str) -> str | None:
 
 def profile(model: Any, shape: tuple[int, ...], steps: int) -> dict[str, float]:
     x, key = np.random.default_rng(0).random(shape, np.float32), jax.random.key(0)
-    voter = sj.Smoothed(model, jax.jit(model.init)(key, x[:1]), 0.25, 0.01).ballot(x).voter
+    voter: Any = sj.Smoothed(model, jax.jit(model.init)(key, x[:1]), 0.25, 0.01).voter(x)
     layout = voter.layout(len(x), 100_000)
     block = voter.block(key, x[: layout.inputs], np.arange(layout.inputs, dtype=np.int32), layout)
-    span = np.array([0, steps * layout.draws], np.int32)
+    span = np.array([0, steps * layout.draws, 0], np.int32)
     compiled: Any = policy.current().compile(
         counting.count, voter.model.forward.workload, span, block
     )
-    compiled(span, block).block_until_ready()
+    jax.block_until_ready(compiled(span, block))
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, create_perfetto_trace=True):
-            compiled(span, block).block_until_ready()
+            jax.block_until_ready(compiled(span, block))
         with gzip.open(next(Path(folder).rglob("perfetto_trace.json.gz"))) as file:
             events = json.load(file)["traceEvents"]
     by_operation: dict[str, float] = collections.defaultdict(float)

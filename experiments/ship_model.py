@@ -8,7 +8,7 @@ import numpy as np
 
 import smoothjax as sj
 from smoothjax.checkpoints import pretrained
-from smoothjax.results import confidence
+from smoothjax.statistics import confidence
 
 
 def accuracies(model: Any, params: Any, test: sj.data.Split, sigma: float) -> dict[str, Any]:

@@ -1,8 +1,49 @@
-"""Telling whether two computations gave the same logits. It works on NumPy and JAX arrays."""
+"""Checks of a model's outputs, and of the labels that go with them. They need no JAX."""
 
 from typing import Any
 
+import numpy as np
+
+from smoothjax import _checks
+
 _FAR = 100  # A class that trails by this many times the usual lead is taken to be masked.
+UNKNOWN = 0  # The number of classes of a model that returns only the number of its class.
+
+
+def count_classes(shape: tuple[int, ...]) -> int:
+    """The number of classes, given the shape of a classifier's output for one input."""
+    if shape in ((), (1,)):
+        raise ValueError(
+            "The model returns a single logit z for each input, which would always win. Return "
+            "two columns, [0, z]. If x is one input, pass x[None]."
+        )
+    if len(shape) > 1:
+        raise ValueError(f"Logits must be (batch, classes); got shape {shape} for each input.")
+    return shape[0]
+
+
+def as_labels(y: Any, size: int, num_classes: int) -> np.ndarray:
+    """One class index for each of `size` inputs."""
+    labels = np.asarray(y)
+    if labels.shape != (size,) or labels.dtype.kind not in "iu":
+        raise ValueError(
+            f"Labels must be {size} integers, one per input; got {labels.dtype} of shape "
+            f"{labels.shape}."
+        )
+    num_classes = num_classes or _checks.MAX_CLASSES
+    if (bad := np.flatnonzero((labels < 0) | (labels >= num_classes))).size:
+        raise ValueError(
+            f"Label {labels[bad[0]]} (input {bad[0]}) is out of range: the model has "
+            f"{num_classes} classes, 0 to {num_classes - 1}."
+        )
+    return labels.astype(np.int32)
+
+
+def as_rows(outputs: Any, are_values: bool = False) -> Any:
+    """A batch of outputs as a matrix for `differ`, with numbers of one scale in each row."""
+    if are_values or outputs.ndim == 1 or outputs.shape[-1] == 1:
+        return outputs.reshape(len(outputs), -1).T
+    return outputs.reshape(-1, outputs.shape[-1])
 
 
 def differ(expected: Any, found: Any, tolerance: float, rounding: float) -> Any:

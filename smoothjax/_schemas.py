@@ -8,32 +8,18 @@ Natural = Annotated[int, Meta(ge=0, le=2**62)]
 Whole = Annotated[int, Meta(ge=1, le=2**62)]
 Level = Annotated[float, Meta(ge=0)]
 Norm = Literal["l1", "l2", "linf"]
-Probability = Annotated[float, Meta(gt=0, lt=1)]
 
 
 class Versioned(Struct):
     format_version: Whole
 
 
-class _Votes(Struct):
+class _Settings(Struct):
+    """A procedure's own settings are checked by making it."""
+
     sigma: Level
     weight_sigma: float | str
     n: Whole
-    alpha: Probability
-
-
-class _Certify(_Votes):
-    n0: Whole
-    formula: str
-    runner_up: bool
-
-
-class _OneRadius(_Votes):
-    radius: Level
-
-
-class _Radii(_Votes):
-    radii: Annotated[list[Level], Meta(min_length=1)]
 
 
 class _Range(Struct):
@@ -42,7 +28,9 @@ class _Range(Struct):
     step: Whole
 
 
-class LogEntries(Struct, tag_field="kind", kw_only=True):
+class LogSettings(Struct, kw_only=True):
+    kind: str
+    settings: _Settings
     seed: list[int]
     generator: str
     sampler: str
@@ -65,31 +53,13 @@ class LogEntries(Struct, tag_field="kind", kw_only=True):
     noise: str = "gaussian"
     norm: Norm = "l2"
     input_size: Whole | None = None
-
-
-class _CertifyLog(LogEntries, tag="certify"):
-    settings: _Certify
-
-
-class _OneRadiusLog(LogEntries, tag="certify_at"):
-    settings: _OneRadius
-
-
-class _RadiiLog(LogEntries, tag="certify_radii"):
-    settings: _Radii
-
-
-class _PredictLog(LogEntries, tag="predict"):
-    settings: _Votes
-
-
-LogSettings = _CertifyLog | _OneRadiusLog | _RadiiLog | _PredictLog
+    model_runs_in: str = "JAX"
 
 
 class _Block(Struct):
     inputs: Whole
     seconds: Level
-    stages: list[tuple[list[Natural], list[list[Natural]]]]
+    stages: list[tuple[list[Natural], str | list[list[Natural]]]]
 
 
 class PartialCounts(Struct):
@@ -107,7 +77,7 @@ class _Training(Struct):
     recipe: dict[str, Any]
     data: str
     starting_weights: str | None
-    revision: Whole = 1
+    revision: int = 1
     probes: dict[str, list[float]] = {}
 
 

@@ -183,7 +183,7 @@ def _layout(text: str) -> tuple[str, int]:
             return False, 0
         widths, usual = _widths(cells), _usual_width(cells)
         digits = sum(len(cell) for cell in cells[widths == usual].flat if NUMBER.fullmatch(cell))
-        return 2 * (widths > 1).sum() > (widths > 0).sum() or digits > 0, digits
+        return bool(2 * (widths > 1).sum() > (widths > 0).sum() or digits), digits
 
     separator = max(_SEPARATORS, key=trial)
     return separator, 1 + max(line.count(separator) for line in lines)
@@ -229,7 +229,7 @@ def _first_row(head: np.ndarray, width: int, has_header: bool | None) -> tuple[i
         is_data = numbers[:, numeric].any(1) & (2 * words[:, numeric].sum(1) < numeric.sum() + 1)
     else:
         is_data = (recurs & words)[:, categorical].any(1)
-    first = next(iter(np.flatnonzero(is_data & (2 * filled > width))), len(head))
+    first = int(next(iter(np.flatnonzero(is_data & (2 * filled > width))), len(head)))
     if has_header is not False and (above := np.flatnonzero(is_wide[:first])).size:
         return (int(above[-1]) if first < len(head) else int(above[0])), True
     first = min(first, int(is_wide.argmax()))

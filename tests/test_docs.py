@@ -27,9 +27,10 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     monkeypatch.setitem(sj.training.OBJECTIVES, "smoothed_labels", None)  # A page registers it.
-    names = {"__name__": "example"}
+    names, missing = {"__name__": "example"}, set()
     for language, package, code in BLOCK.findall(page.read_text("utf-8")):
         if package and not importlib.util.find_spec(package):
+            missing.add(package)
             continue
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
@@ -38,10 +39,12 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
             program, *arguments = shlex.split(line)
             assert program == "smoothjax"
             ok(*arguments)
+    if missing:
+        pytest.skip(f"The other examples ran, but some need {', '.join(sorted(missing))}.")
 
 
 @pytest.mark.parametrize(
-    "name", ["certify", "certify_radii", "Smoothed", "relative_sigma", "train"]
+    "name", ["certify", "certify_radii", "Smoothed", "BlackBox", "relative_sigma", "train"]
 )
 @pytest.mark.slow
 def test_docstring_examples(name):

@@ -13,7 +13,7 @@ from common import fig3
 from smoothjax.checkpoints import pretrained
 from smoothjax.data import mnist
 from smoothjax.results.groups import Row
-from smoothjax.sampling.voter import Voter
+from smoothjax.sampling.compiled import CompiledVoter
 from smoothjax.training.feeding import Feeder
 
 pytestmark = [pytest.mark.quick_compile, pytest.mark.slow]
@@ -62,7 +62,7 @@ def test_a_script_writes_its_figure_and_redraws_without_working(name, script, ou
     numbers = json.loads((out / f"{name}_smoke.json").read_text())
     assert numbers["scale"] == "smoke"
     monkeypatch.setattr(Feeder, "run", None)
-    monkeypatch.setattr(Voter, "chunks", None)
+    monkeypatch.setattr(CompiledVoter, "chunks", None)
     script(name, "--data", data)
     assert json.loads((out / f"{name}_smoke.json").read_text()) == numbers
 

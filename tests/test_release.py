@@ -1,4 +1,4 @@
-"""What release 0.1 (commit 62df8ca) offered and stored keeps working. See fixtures/release-0.1."""
+"""What releases 0.1 (commit 62df8ca) and 0.2 (d1a1835) offered and stored keeps working."""
 
 import functools
 import inspect
@@ -16,7 +16,6 @@ import smoothjax as sj
 import smoothjax.results.plots
 from smoothjax.cli import app
 from smoothjax.results import read_log
-from smoothjax.training.resume import as_begun, latest_manifest
 
 pytestmark = pytest.mark.quick_compile
 
@@ -24,6 +23,8 @@ RELEASE = ROOT / "tests/fixtures/release-0.1"
 OWN = runpy.run_path(str(RELEASE / "own_models.py"))
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 RECIPE = sj.training.Recipe(0.25, "5%", epochs=3, batch_size=64, learning_rate=0.05)
+SECOND = ROOT / "tests/fixtures/release-0.2"
+SECOND_LOGS, SECOND_RUNS = json.loads((SECOND / "cases.json").read_text()).values()
 # None picks each framework's own axis, which is -1 wherever -1 was right.
 CORRECTED = {"POSITIONAL_OR_KEYWORD output_axis=-1": "POSITIONAL_OR_KEYWORD output_axis=None"}
 
@@ -44,6 +45,9 @@ def test_every_public_name_takes_its_released_arguments():
             continue
         now = [described(p) for p in inspect.signature(value).parameters.values()]
         released = [CORRECTED.get(parameter, parameter) for parameter in released]
+        released = [
+            f"{p}=0" if p.endswith(" weight_sigma") and f"{p}=0" in now else p for p in released
+        ]
         positional = [p for p in released if p.startswith("POSITIONAL")]
         assert now[: len(positional)] == positional, name
         assert set(released) <= set(now), name
@@ -92,32 +96,26 @@ def test_an_unfinished_run_ends_as_it_would_have(name, digits, tmp_path):
     assert sj.load_model(folder, model)[2]["history"] == history
 
 
-def test_an_unfinished_run_keeps_the_best_recipe_and_the_smoothadv_of_its_day(digits, tmp_path):
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def test_a_run_whose_method_has_changed_is_refused_and_left_as_it_is(digits, tmp_path):
     folder = shutil.copytree(RELEASE / "unfinished-best", tmp_path / "run")
-    recipe = sj.training.best_recipe("mnist", "mlp", 0.25).replace(epochs=3)
-    with pytest.warns(UserWarning, match="earlier best recipe"):
-        history = sj.train(KEY, sj.models.MLP((8,)), digits[0], recipe, out=folder).history
-    expected = json.loads((RELEASE / "best-history.json").read_text())
-    assert history[-1]["loss"] == pytest.approx(expected[-1]["loss"], abs=1e-4)
-    assert sj.load_model(folder)[2]["weight_sigma"] == "5%"
+    before = files_in(folder)
+    stored = json.loads((folder / "resume/state.json").read_text())["training"]["recipe"]
+    best = sj.training.best_recipe("mnist", "mlp", 0.25).replace(epochs=3)
+    for recipe, reason in (
+        (sj.training.Recipe(**stored), "0.1 began.*SmoothAdv"),
+        (best, "was 5%"),
+    ):
+        with pytest.raises(ValueError, match=reason):
+            sj.train(KEY, sj.models.MLP((8,)), digits[0], recipe, out=folder)
+    assert files_in(folder) == before
 
 
-@pytest.mark.filterwarnings("ignore:.*earlier best recipe")
-def test_every_released_best_recipe_outlasts_todays(tmp_path):
-    folder = shutil.copytree(RELEASE / "unfinished-best", tmp_path / "run")
-    manifest = latest_manifest(folder)
-    content = json.loads(manifest.read_text())
-    for case, released in json.loads((RELEASE / "best-recipes.json").read_text()).items():
-        content["training"]["recipe"] = released
-        manifest.write_text(json.dumps(content))
-        recipe, _ = as_begun(folder, sj.training.best_recipe(*case.split(), 0.5), overwrite=False)
-        assert recipe == sj.training.Recipe(**released), case
-
-
-def resume(name, folder, model, params, data, **options):
-    if not (RELEASE / f"logs/{name}.tsv").exists():
-        pytest.skip("The release knew a user's model by a program text that each JAX writes anew.")
-    for file in RELEASE.glob(f"logs/{name}.tsv*"):
+def resume(name, folder, model, params, data, release=RELEASE, **options):
+    for file in release.glob(f"logs/{name}.tsv*"):
         shutil.copy(file, folder)
     assert read_log(folder / f"{name}.tsv").finished is False
     options = {"sigma": 0.25, "weight_sigma": "5%", "n": 600} | options
@@ -126,14 +124,34 @@ def resume(name, folder, model, params, data, **options):
     )
 
 
-def assert_ends_as_released(log, name):
-    expected = read_log(RELEASE / f"logs/{name}.finished.tsv")
-    begun = rows_without_time(RELEASE / f"logs/{name}.tsv")
+def resume_own(kind, folder, *arguments, release=RELEASE):
+    """A user's model is known by its program's text, which each version of JAX writes anew.
+
+    So the log of this version must finish. On any other, the newest log may also be refused.
+    """
+    names = sorted(path.stem for path in release.glob(f"logs/{kind}-jax*[0-9].tsv"))
+    name = own if (own := f"{kind}-jax{jax.__version__}") in names else names[-1]
+    try:
+        log = resume(name, folder, *arguments, release=release)
+    except ValueError as error:
+        assert name != own, error
+        assert "model_sha256" in str(error)
+        assert (folder / f"{name}.tsv").read_bytes() == (release / f"logs/{name}.tsv").read_bytes()
+    else:
+        assert_ends_as_released(log, name, release)
+
+
+def assert_ends_as_released(log, name, release=RELEASE):
+    expected = read_log(release / f"logs/{name}.finished.tsv")
+    begun = rows_without_time(release / f"logs/{name}.tsv")
     assert log.finished
     assert rows_without_time(log.name)[: len(begun)] == begun
     for column in set(expected.columns) - {"radius", "p_lower"}:
         # Normals differ in their last bits between JAX versions, which can move a vote.
         slack = 1 if "count" in column else 0
+        if column == "norm":
+            assert log.norm == expected.norm
+            continue
         np.testing.assert_allclose(log[column], expected[column], atol=slack, err_msg=column)
 
 
@@ -155,16 +173,45 @@ def test_an_unfinished_log_of_a_resnet(digits, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Almost every input")
-@pytest.mark.parametrize("kind", ["function", "nnx"])
-def test_an_unfinished_log_of_a_users_model(kind, digits, tmp_path):
-    name = f"{kind}-jax{jax.__version__}"
-    model = OWN["function"]() if kind == "function" else (OWN["Normed"](), None)
-    assert_ends_as_released(resume(name, tmp_path, *model, digits[1]), name)
+def test_an_unfinished_log_of_a_users_model(digits, tmp_path):
+    resume_own("nnx", tmp_path, OWN["Normed"](), None, digits[1])
 
 
-def test_a_released_log_is_refused_once_a_closed_over_array_has_changed(digits, tmp_path):
-    changed = runpy.run_path(str(RELEASE / "own_models.py"))["function"]
-    model, params = changed()
-    changed.__globals__["TABLE"] *= -1
-    with pytest.raises(ValueError, match="cannot resume.*model"):
-        resume(f"function-jax{jax.__version__}", tmp_path, model, params, digits[1])
+def test_a_first_release_log_of_a_model_that_closes_over_arrays_is_refused(digits, tmp_path):
+    with pytest.raises(ValueError, match="cannot resume.*0.1 began it.*closes over"):
+        resume("function-jax0.12.1", tmp_path, *OWN["function"](), digits[1])
+    for file in RELEASE.glob("logs/function-jax0.12.1.tsv*"):
+        assert (tmp_path / file.name).read_bytes() == file.read_bytes()
+
+
+@pytest.mark.parametrize("name", SECOND_LOGS)
+def test_an_unfinished_log_of_the_second_release(name, digits, tmp_path):
+    model, params, _ = sj.load_model(ROOT / "tests/fixtures/format1/model")
+    data = np.round(255 * digits[1].x) / 255, digits[1].labels
+    log = resume(name, tmp_path, model, params, data, SECOND, **SECOND_LOGS[name])
+    assert_ends_as_released(log, name, SECOND)
+
+
+@pytest.mark.filterwarnings("ignore:Almost every input")
+def test_an_unfinished_log_of_a_function_that_closes_over_arrays(digits, tmp_path):
+    resume_own("function", tmp_path, *OWN["function"](), digits[1], release=SECOND)
+
+
+@pytest.mark.filterwarnings("ignore:Almost every input")
+def test_an_unfinished_log_of_a_pytorch_module_finishes_through_from_torch(digits, tmp_path):
+    pytest.importorskip("torch")
+    module = runpy.run_path(str(SECOND / "torch_model.py"))["module"]()
+    (tmp_path / "native").mkdir()
+    with pytest.raises(ValueError, match="cannot resume.*from_torch"):
+        resume("torch-jax0.10.2", tmp_path / "native", module, None, digits[1], SECOND)
+    resume_own("torch", tmp_path, *sj.from_torch(module, (8, 8, 1)), digits[1], release=SECOND)
+
+
+@pytest.mark.parametrize("name", SECOND_RUNS)
+def test_an_unfinished_run_of_the_second_release(name, digits, tmp_path):
+    folder = shutil.copytree(SECOND / f"unfinished-{name}", tmp_path / "run")
+    recipe = RECIPE.replace(**SECOND_RUNS[name])
+    history = sj.train(KEY, sj.models.MLP((8,)), digits[0], recipe, out=folder).history
+    expected = json.loads((SECOND / "histories.json").read_text())[name]
+    assert history[0] == expected[0]
+    assert history[-1]["loss"] == pytest.approx(expected[-1]["loss"], abs=1e-4)

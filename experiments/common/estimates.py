@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from smoothjax import Smoothed
-from smoothjax.backend import devices
+from smoothjax import Smoothed, devices
 from smoothjax.data.splits import Split
 from smoothjax.training import Recipe
 from smoothjax.training.feeding import Feeder
@@ -30,7 +29,7 @@ def step_seconds(start: Start, recipe: Recipe, steps: int) -> float:
 def vote_seconds(model: Any, params: Any, split: Split) -> float:
     """The time of one vote, on a full block of inputs."""
     x = split.inputs(split.evenly_spaced(1024 if np.prod(split.input_shape) < 2**12 else 64))
-    voter = Smoothed(model, params, 0.1, 1e-4).ballot(x, quiet=True).voter
+    voter = Smoothed(model, params, 0.1, 1e-4).voter(x)
     layout = voter.layout(len(x), 10_000)
     rows = np.arange(min(layout.inputs, len(x)))
     chunks = voter.chunks(jax.random.key(0), x[rows], rows, range(10**9), layout)

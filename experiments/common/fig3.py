@@ -13,10 +13,9 @@ from scipy import stats
 from common import estimates
 from common.runner import Experiment, Steps, title_of
 from common.sweeps import CONTROL, Sweep, Variant, paper_mlps
-from smoothjax import _checks, certify_dataset
+from smoothjax import _checks, certify_dataset, inputs
 from smoothjax.results import Log, compare, metrics, plots
 from smoothjax.results.groups import Row
-from smoothjax.sampling import inputs
 from smoothjax.training import defaults
 from smoothjax.training.start import Start
 

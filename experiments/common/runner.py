@@ -13,8 +13,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from smoothjax import _files, _reporting
-from smoothjax.backend import compiling, devices
+from smoothjax import _files, _reporting, devices
+from smoothjax.backend import compiling
 from smoothjax.results import plots, tables
 
 SCALES = ("smoke", "small", "paper")

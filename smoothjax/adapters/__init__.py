@@ -5,6 +5,7 @@ import jax
 from smoothjax import _trees
 from smoothjax._types import Model, Params
 from smoothjax.adapters import provenance
+from smoothjax.adapters.black_boxes import BlackBoxClassifier
 from smoothjax.adapters.classifier import Classifier
 from smoothjax.adapters.equinox import EquinoxClassifier
 from smoothjax.adapters.function import FunctionClassifier
@@ -19,6 +20,7 @@ ADAPTERS: list[type[Classifier]] = [
     NnxClassifier,
     EquinoxClassifier,
     TorchClassifier,
+    BlackBoxClassifier,
     FunctionClassifier,
 ]
 
@@ -29,8 +31,8 @@ def adapter_for(model: Model, params: Params = None) -> type[Classifier]:
         if adapter.accepts(model, params):
             return adapter
     raise TypeError(
-        "model must be a linen module, an NNX, Equinox or PyTorch module, or a function "
-        f"(params, x) -> logits; got {model!r}."
+        "model must be a linen module, an NNX, Equinox or PyTorch module, a scikit-learn "
+        f"estimator, a BlackBox, or a function (params, x) -> logits; got {model!r}."
     )
 
 

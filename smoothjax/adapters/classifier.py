@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -12,13 +12,15 @@ import numpy as np
 
 from smoothjax import _trees
 from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables, Weights
-from smoothjax.adapters import features, linear, provenance
-from smoothjax.data import overlap
+from smoothjax.adapters import layers, linear, provenance
+from smoothjax.adapters.host import BlackBox
+from smoothjax.data import Split, overlap
 from smoothjax.models import MLP
 from smoothjax.models.base import Provenance
 
-# (a dense layer's name, its input, its output) -> the output to go on with
-OnDense = Callable[[str, jax.Array, jax.Array], jax.Array]
+
+class NotInJaxError(TypeError):
+    """What was asked needs a model that JAX can trace."""
 
 
 class Pass(NamedTuple):
@@ -54,6 +56,7 @@ class Classifier(abc.ABC):
     model: Model
     variables: Variables
     framework: ClassVar[str]  # its name in a checkpoint
+    shows_weights: ClassVar[bool] = True
 
     @classmethod
     @abc.abstractmethod
@@ -103,12 +106,20 @@ class Classifier(abc.ABC):
         return self.apply(variables, x), {}
 
     def training_pass(
-        self, variables: Variables, x: Inputs, key: Key, train: bool, on_dense: OnDense | None
+        self, variables: Variables, x: Inputs, key: Key, train: bool, on_dense: layers.Visit | None
     ) -> Pass:
-        """`run`, with the inputs of the dense layers. Only an `mlp` is given `on_dense`."""
+        """`run`, with the inputs of the dense layers. `on_dense` may change their results."""
+        features = []
+
+        def visit(layer: layers.Layer, result: jax.Array) -> jax.Array:
+            if not layer.is_dense:
+                return result
+            features.append(layer.rows())
+            return on_dense(layer, result) if on_dense else result
+
         run = functools.partial(self.run, train=train)
-        (logits, state), inputs = features.with_dense_inputs(run, variables, x, key)
-        return Pass(logits, inputs, state)
+        logits, state = layers.visiting(visit, run, variables, x, key)
+        return Pass(logits, tuple(features), state)
 
     def check_near(self, x: Inputs, sigma: Any, reach: float) -> None:  # noqa: B027
         """Refuse a model that `apply` does not reproduce within `reach` sigmas of these inputs."""
@@ -116,6 +127,10 @@ class Classifier(abc.ABC):
     def apply_linear(self, variables: Variables, x: Inputs) -> Logits:
         """The logits of the linearised network: no activations, and average-pooling."""
         return linear.linearized(functools.partial(self.apply, variables), x)
+
+    def for_data(self, split: Split) -> Self:
+        """The classifier for the inputs of this data set."""
+        return self
 
     def replace(self, variables: Variables) -> Self:
         """This classifier with other variables."""
@@ -125,6 +140,16 @@ class Classifier(abc.ABC):
         """What `train` returns, and `certify` takes as `params` beside the untrained model."""
         model, params = self.export(variables)
         return model if params is None else params
+
+    @property
+    def host(self) -> BlackBox | None:
+        """The model outside JAX, if that is where its votes are best made."""
+        return None
+
+    @property
+    def expects(self) -> dict[str, Any]:
+        """What the model itself tells of its inputs and classes, in the form of a saved `info`."""
+        return {}
 
     @property
     def noisy(self) -> Params:

@@ -19,9 +19,9 @@ import flax.errors
 import jax
 import jax.numpy as jnp
 
-from smoothjax import _trees
+from smoothjax import _logits, _trees
 from smoothjax._types import Inputs, Logits, Weights
-from smoothjax.adapters.classifier import Classifier
+from smoothjax.adapters.classifier import Classifier, NotInJaxError
 from smoothjax.backend import compiling, jaxprs
 from smoothjax.backend.policy import Workload
 
@@ -53,14 +53,20 @@ class Forward:
     """The model as `(weights, state, x) -> logits`. Two are equal when their `identity` is.
 
     Attributes:
+        output_shape: What it returns for one input.
         program: None for a known architecture, and inside the caller's `jax.jit`.
     """
 
     identity: Hashable
     function: Function = dataclasses.field(compare=False)
-    num_classes: int = dataclasses.field(compare=False)
+    output_shape: tuple[int, ...] = dataclasses.field(compare=False)
     workload: Workload = dataclasses.field(compare=False)
     program: Program | None = dataclasses.field(compare=False, default=None)
+
+    @property
+    def num_classes(self) -> int:
+        """How many logits it returns. It is an error if it is no classifier."""
+        return _logits.count_classes(self.output_shape)
 
     @property
     def fingerprint(self) -> Any:
@@ -71,7 +77,7 @@ class Forward:
 
     def __call__(self, weights: Weights, state: Any, x: Inputs) -> Logits:
         apply = functools.partial(self.function, weights, state)
-        return _on_one_row(apply, x) if len(x) == 1 else apply(x)
+        return _on_one_row(apply, x, self.output_shape) if len(x) == 1 else apply(x)
 
 
 @compiling.model_jit
@@ -103,7 +109,7 @@ def trace(
     with explained(shape):
         if classifier.architecture:
             identity: Hashable = json.dumps(classifier.architecture), structure
-            known = Forward(identity, function, 0, Workload(0, False))
+            known = Forward(identity, function, (), Workload(0, False))
             leaves, layout = jax.tree.flatten((known, *shapes))
             traced = compiling.for_structure(Forward.__call__, layout).trace(*leaves)
         else:
@@ -112,7 +118,7 @@ def trace(
     kernel = max((weight.size for weight in classifier.weights if weight.ndim > 3), default=0)
     activations = jaxprs.total_size(traced.jaxpr.jaxpr, traced.jaxpr.jaxpr.invars[-1:]) // _ROWS
     work = Workload(math.prod(shape), convolutional, kernel, activations)
-    facts = _count_classes(traced.out_info), work
+    facts = output_shape(traced.out_info, _ROWS), work
     # Under a transformation it may close over tracers, and the caller's jit does the caching.
     if classifier.architecture or _trees.inside_jit() or _trees.is_traced(arrays):
         return Forward(identity, function, *facts)
@@ -129,11 +135,11 @@ def trace(
     return Forward(identity, _pinned(function, shapes, program), *facts, program)
 
 
-def _on_one_row(apply: Callable[[Inputs], Logits], x: Inputs) -> Logits:
+def _on_one_row(apply: Callable[[Inputs], Logits], x: Inputs, shape: tuple[int, ...]) -> Logits:
     """A model that squeezes its arrays loses the batch axis on one row, so it gets that twice."""
     with contextlib.suppress(Exception):  # Any other fault shows again on two rows.
         logits = apply(x)
-        if logits.ndim == 2 and len(logits) == 1:
+        if logits.shape == (1, *shape):
             return logits
     return apply(jnp.concatenate([x, x]))[:1]
 
@@ -160,6 +166,8 @@ def explained(shape: tuple[int, ...]) -> Iterator[None]:
     """Turn what a model raises on inputs of this shape into an error that names the cause."""
     try:
         yield
+    except NotInJaxError:
+        raise
     except (TypeError, ValueError, IndexError, flax.errors.FlaxError) as error:
         raise ValueError(_explain(error, shape)) from error
 
@@ -174,11 +182,19 @@ def _explain(error: Exception, shape: tuple[int, ...]) -> str:
             f'returns, such as "batch_stats". Flax said: {error}'
         )
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
-        return f"JAX cannot trace the model: it needs the values of its arrays. JAX said: {error}"
+        return (
+            "JAX cannot trace the model: it needs the values of its arrays. To run it outside "
+            f"JAX, pass smoothjax.BlackBox(f) for a function f(x). JAX said: {error}"
+        )
     if _ABOUT_SHAPES.search(str(error)):
         return (
             f"The model cannot take inputs of shape {shape}. The first axis of x must be the "
             f"batch (for one input, pass x[None]), and images are NHWC. The model said: {error}"
+        )
+    if "positional argument" in str(error):
+        return (
+            "A model is called as (params, x). For a function f(x) on NumPy arrays, pass "
+            f"smoothjax.BlackBox(f). Python said: {error}"
         )
     return f"The model raised {type(error).__name__}: {error}"
 
@@ -227,15 +243,11 @@ def _pinned(function: Function, shapes: Any, program: Program) -> Function:
     return run
 
 
-def _count_classes(logits: Any) -> int:
-    shape = getattr(logits, "shape", None)
+def output_shape(outputs: Any, rows: int) -> tuple[int, ...]:
+    """The shape for one input, given what a model returned for a batch of `rows`."""
+    shape = getattr(outputs, "shape", None)
     if shape is None:
-        raise TypeError(f"The model must return one array of logits, got {type(logits).__name__}.")
-    if shape in ((_ROWS,), (_ROWS, 1)):
-        raise ValueError(
-            f"The model returns a single logit z (shape {shape} for {_ROWS} inputs), which would "
-            "always win. Return two columns, [0, z]. If x is one input, pass x[None]."
-        )
-    if len(shape) != 2 or shape[0] != _ROWS or shape[1] == 0:
-        raise ValueError(f"Logits must be (batch, classes); got shape {shape} for {_ROWS} inputs.")
-    return int(shape[1])
+        raise TypeError(f"The model must return one array of logits, got {type(outputs).__name__}.")
+    if shape[:1] != (rows,) or 0 in shape:
+        raise ValueError(f"Logits must be (batch, classes); got shape {shape} for {rows} inputs.")
+    return tuple(shape[1:])

@@ -130,7 +130,7 @@ def _source(equation: Any, values: Sequence[_Value]) -> _Value | None:
 
 def _place(equation: core.JaxprEqn) -> str:
     scope = str(equation.source_info.name_stack)
-    return equation.primitive.name + f" (in {scope})" * bool(scope)
+    return f"{equation.primitive.name} (in {scope})" if scope else equation.primitive.name
 
 
 def _is_affine(equation: Any, operands: Sequence[Any]) -> bool:

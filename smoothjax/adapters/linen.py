@@ -12,7 +12,7 @@ import numpy as np
 
 from smoothjax import _checks, _trees
 from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables
-from smoothjax.adapters.classifier import Classifier, OnDense, Pass
+from smoothjax.adapters.classifier import Classifier
 from smoothjax.adapters.function import keywords
 from smoothjax.models import MLP, registry
 from smoothjax.models.base import Network, Provenance
@@ -83,24 +83,12 @@ class LinenClassifier(Classifier):
         model = self.model.clone(dtype=None) if narrow else self.model
         return model.apply(variables, x, linear=True, **_mode(model, False))
 
-    def training_pass(
-        self, variables: Variables, x: Inputs, key: Key, train: bool, on_dense: OnDense | None
-    ) -> Pass:
-        features: list[jax.Array] = []
-
-        def around_dense(call: Any, args: Any, kwargs: Any, context: Any) -> jax.Array:
-            output = call(*args, **kwargs)
-            if isinstance(context.module, nn.Dense) and context.method_name == "__call__" and args:
-                features.append(args[0])
-                return on_dense(str(context.module.name), args[0], output) if on_dense else output
-            return output
-
+    def run(self, variables: Variables, x: Inputs, key: Key, train: bool) -> tuple[Logits, Any]:
         collections = [name for name in variables if name != "params"]
-        with nn.intercept_methods(around_dense):
-            logits, state = self.model.apply(
-                variables, x, mutable=collections, rngs={"dropout": key}, **_mode(self.model, train)
-            )
-        return Pass(logits, tuple(features), dict(state))
+        logits, state = self.model.apply(
+            variables, x, mutable=collections, rngs={"dropout": key}, **_mode(self.model, train)
+        )
+        return logits, dict(state)
 
     def export(self, variables: Variables) -> tuple[Model, Params]:
         return self.model, variables

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from smoothjax import _checks, adapters
+from smoothjax import _checks, _logits, adapters, inputs
 from smoothjax._progress import progress_bar
 from smoothjax._types import (
     Data,
@@ -18,11 +18,10 @@ from smoothjax._types import (
 )
 from smoothjax.adapters.forward import Forward, evaluate, trace
 from smoothjax.attacks import gradient
-from smoothjax.attacks.losses import cross_entropy
 from smoothjax.backend import policy
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.data.splits import as_split
-from smoothjax.sampling import inputs
+from smoothjax.losses import cross_entropy
 
 
 class AttackedAccuracy(NamedTuple):
@@ -65,7 +64,7 @@ def attack_base(
     classifier = adapters.adapt(model, params)
     forward = trace(classifier, x.shape[1:], x.dtype, differentiated=True)
     fixed = np.broadcast_to(False if fixed is None else fixed, x.shape[1:])
-    batch = jax.device_put((x, inputs.as_labels(y, len(x), forward.num_classes), fixed))
+    batch = jax.device_put((x, _logits.as_labels(y, len(x), forward.num_classes), fixed))
     if _checks.one_of("method", method, ("pgd", "fgm")) == "fgm":
         point, steps, stride = batch[0], 1, epsilon
     else:

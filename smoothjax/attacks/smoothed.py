@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax import _checks
+from smoothjax import _checks, _logits, inputs
 from smoothjax._types import (
     Inputs,
     Key,
@@ -18,15 +18,15 @@ from smoothjax._types import (
     WeightSigma,
 )
 from smoothjax.attacks import gradient
-from smoothjax.attacks.losses import log_mean_softmax
 from smoothjax.backend import policy
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.certification.smoothed import Smoothed
-from smoothjax.results import confidence
-from smoothjax.results.decisions import ABSTAIN, majority
-from smoothjax.sampling import inputs
+from smoothjax.losses import log_mean_softmax
+from smoothjax.noise import Noise
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
 from smoothjax.sampling.streams import Streams, group_size
+from smoothjax.statistics import confidence
+from smoothjax.statistics.decisions import ABSTAIN, majority
 
 _WEIGHT_DRAWS = 8
 _ORDERS = {"l1": 1, "l2": 2, "linf": np.inf}
@@ -42,10 +42,10 @@ def attack(
     epsilon: Any,
     *,
     sigma: float,
-    weight_sigma: WeightSigma,
+    weight_sigma: WeightSigma = 0,
     steps: int = 20,
     draws: int = 64,
-    noise: str = "gaussian",
+    noise: str | Noise = "gaussian",
 ) -> np.ndarray:
     """Inputs within `epsilon` of `x`, in the noise's norm, that push G away from `y`.
 
@@ -55,7 +55,7 @@ def attack(
     """
     g = Smoothed(model, params, sigma, weight_sigma, noise)
     noisy, x = g.checked(x, differentiated=True)
-    labels = inputs.as_labels(y, len(x), noisy.forward.num_classes)
+    labels = _logits.as_labels(y, len(x), noisy.forward.num_classes)
     radii = np.asarray(epsilon, x.dtype)
     if radii.shape not in ((), (len(x),)) or not (np.isfinite(radii) & (radii >= 0)).all():
         raise ValueError(f"epsilon must be 0 or more, one number or one per input; got {epsilon}.")
@@ -146,14 +146,14 @@ def attack_radius(
     y: Labels,
     *,
     sigma: float,
-    weight_sigma: WeightSigma,
+    weight_sigma: WeightSigma = 0,
     max_radius: float | None = None,
     rounds: int = 7,
     n: int = 1000,
     alpha: float = 0.001,
     steps: int = 20,
     draws: int = 64,
-    noise: str = "gaussian",
+    noise: str | Noise = "gaussian",
 ) -> np.ndarray:
     """For each input, a distance in the noise's norm at which G was moved away from `y`.
 
@@ -166,18 +166,18 @@ def attack_radius(
     level = _checks.probability("alpha", alpha) / (rounds + 1)
     confidence.require_enough_votes(_checks.whole("n", n), level, 2, "predict")
     g = Smoothed(model, params, sigma, weight_sigma, noise)
-    voter, x, _ = g.ballot(x)
-    labels = inputs.as_labels(y, len(x), voter.model.forward.num_classes)
-    search = _Search.of(g.noisy_model(x, differentiated=True), steps, draws)
+    noisy, x = g.checked(x, differentiated=True)
+    voter, search = g.voter(x), _Search.of(noisy, steps, draws)
+    labels = _logits.as_labels(y, len(x), voter.num_classes)
     layout = voter.layout(len(x), n, group_size(n))
     scale = _scales(g, x)
     low, high, found = np.zeros(len(x)), np.full(len(x), top), np.full(len(x), np.inf)
     for index, round_key in enumerate(jax.random.split(key, rounds + 1)):
         attack_key, vote_key = jax.random.split(round_key)
-        radius, moved = (low + high) / 2 * bool(index), x
+        radius, moved = (low + high) / 2 if index else low, x
         if index:
             batch = x, labels, radius.astype(x.dtype), scale
-            moved = search.run(attack_key, voter.model.operands, batch)
+            moved = search.run(attack_key, noisy.operands, batch)
         # Attacked inputs may leave the range of the data, so they go to the voter unchecked.
         stream = Streams.of(vote_key, group_size(n)).estimation
         answer = majority(voter.count(stream, moved, range(n), layout), level)

@@ -1,1 +1,1 @@
-"""All that knows about hardware: devices and hosts, compiling, and how work is cut up."""
+"""All that knows about hardware: compiling, running in parallel, and how work is cut up."""

@@ -11,8 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
-from smoothjax import _files
-from smoothjax.backend import devices
+from smoothjax import _files, devices
 
 # oneDNN's convolutions. The second option keeps XLA's other library from claiming them first.
 ONEDNN = {

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from smoothjax.backend import allocator, compiling, cpu_rewrites, devices, jaxprs, nan_guards
+from smoothjax import devices
+from smoothjax.backend import allocator, compiling, cpu_rewrites, jaxprs, nan_guards
 
 Function = Callable[..., Any]
 
@@ -33,8 +34,8 @@ class Workload(NamedTuple):
 class Layout(NamedTuple):
     """The shape of one sampling step."""
 
-    inputs: int  # a block of this many inputs
-    draws: int  # each gets this many votes
+    inputs: int  # how many inputs are voted on together
+    draws: int  # how many votes each of them gets in one step
 
 
 def even_block(count: int, limit: int) -> int:
@@ -168,7 +169,7 @@ class CpuPolicy(Policy):
             if not onednn and not differentiated:  # It is strided, and so has a slow gradient.
                 forms.append(cpu_rewrites.several_pixels)
             function = jaxprs.rewritten(function, cpu_rewrites.rewriter(forms, not differentiated))
-        guarded = nan_guards.REDUCTIONS + nan_guards.PRODUCTS * onednn
+        guarded = nan_guards.REDUCTIONS + (nan_guards.PRODUCTS if onednn else ())
         if guarded and not differentiated:
             function = jaxprs.rewritten(function, nan_guards.around(guarded))
         return function

@@ -7,20 +7,20 @@ correlation matrix of vec(U), R' = E[U'U] and R'' = E[UU']. No estimator here bu
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from smoothjax import _checks
+from smoothjax import _checks, adapters, inputs
 from smoothjax._types import (
     Inputs,
     Key,
+    Model,
     Params,
 )
+from smoothjax.adapters.layers import Layer, visiting
 from smoothjax.backend.compiling import standard_promotion
-from smoothjax.sampling import inputs
 
 DAMPING = 0.01  # of the mean diagonal entry
 
@@ -117,7 +117,7 @@ def inverse_correlation(moment: Any, damping: float = DAMPING) -> jax.Array:
 @standard_promotion
 def laplace_correlation(
     key: Key,
-    model: nn.Module,
+    model: Model,
     params: Params,
     x: Inputs,
     layers: Sequence[str] | None = None,
@@ -134,35 +134,31 @@ def laplace_correlation(
     """
     key, x, damping = inputs.as_key(key), inputs.as_inputs(x), _checks.positive("damping", damping)
 
-    def run(params: Any, offsets: dict[str, jax.Array], x: jax.Array) -> tuple[Any, Any]:
+    classifier = adapters.adapt(model, params)
+
+    def run(variables: Any, offsets: dict[str, jax.Array], x: jax.Array) -> tuple[Any, Any]:
+        """The logits, and each layer's inputs and outputs. `offsets` are added to those outputs."""
         seen = {}
 
-        def watch(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-            output, module, name = (
-                call(*args, **kwargs),
-                context.module,
-                "/".join(context.module.path),
-            )
-            wanted = isinstance(module, nn.Dense | nn.Conv) and (layers is None or name in layers)
-            if not wanted or context.method_name != "__call__":
+        def visit(layer: Layer, output: jax.Array) -> jax.Array:
+            name = "/".join(layer.path[:-1])
+            if layers is not None and name not in layers:
                 return output
-            seen[name] = module, args[0], output
-            return output + offsets.get(name, 0)
+            units_last = jnp.moveaxis(output, layer.output_axis, -1)
+            seen[name] = layer.rows(), units_last
+            return jnp.moveaxis(units_last + offsets.get(name, 0), -1, layer.output_axis)
 
-        with nn.intercept_methods(watch):
-            logits = model.apply(params, x)
-        return logits, {name: (_patches(m, a), out) for name, (m, a, out) in seen.items()}
+        return visiting(visit, classifier.apply, variables, x), seen
 
     @jax.jit
-    def moments(
-        params: Params, key: jax.Array, x: jax.Array
-    ) -> dict[str, tuple[jax.Array, jax.Array]]:
-        logits, seen = run(params, {}, x)
+    def moments(variables: Any, key: Key, x: jax.Array) -> dict[str, tuple[jax.Array, jax.Array]]:
+        logits, seen = run(variables, {}, x)
         labels = jax.nn.one_hot(jax.random.categorical(key, logits), logits.shape[-1])
-        zeros = {name: jnp.zeros_like(output) for name, (_, output) in seen.items()}
-        slopes = jax.grad(lambda z: (labels * jax.nn.log_softmax(run(params, z, x)[0])).sum())(
-            zeros
-        )
+
+        def likelihood(offsets: dict[str, jax.Array]) -> jax.Array:
+            return (labels * jax.nn.log_softmax(run(variables, offsets, x)[0])).sum()
+
+        slopes = jax.grad(likelihood)({name: 0 * output for name, (_, output) in seen.items()})
         return {
             name: (second_moment(a), second_moment(slopes[name])) for name, (a, _) in seen.items()
         }
@@ -170,7 +166,7 @@ def laplace_correlation(
     total = None
     for first in range(0, len(x), _checks.whole("batch_size", batch_size)):
         batch = x[first : first + batch_size]
-        part = moments(params, jax.random.fold_in(key, first), batch)
+        part = moments(classifier.variables, jax.random.fold_in(key, first), batch)
         part = optax.tree.scale(len(batch) / len(x), part)
         total = part if total is None else jax.tree.map(jnp.add, total, part)
     if not total or set(layers or ()) - set(total):
@@ -181,13 +177,3 @@ def laplace_correlation(
         log_det = len(g) * np.linalg.slogdet(a)[1] + len(a) * np.linalg.slogdet(g)[1]
         found[name] = _summary(len(g) * a, len(a) * g, log_det)
     return found
-
-
-def _patches(module: nn.Module, a: jax.Array) -> jax.Array:
-    """What a layer's flattened kernel multiplies: for a convolution, the patches of its input."""
-    if not isinstance(module, nn.Conv):
-        return a
-    shape = (*np.atleast_1d(module.kernel_size).tolist(), a.shape[-1])
-    size = int(np.prod(shape))
-    extract = module.clone(features=size, use_bias=False, parent=None, name=None)
-    return extract.apply({"params": {"kernel": jnp.eye(size).reshape(*shape, size)}}, a)  # type: ignore[return-value]

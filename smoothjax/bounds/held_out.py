@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from smoothjax import _checks
+from smoothjax import _checks, _logits
 from smoothjax._progress import progress_bar
 from smoothjax._types import (
     Data,
@@ -17,9 +17,8 @@ from smoothjax._types import (
 from smoothjax.bounds.bound import Bound
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.data.splits import Split, as_split
-from smoothjax.results import confidence
-from smoothjax.sampling import inputs
 from smoothjax.sampling.voter import Sampling
+from smoothjax.statistics import confidence
 
 
 def held_out_bound(
@@ -30,7 +29,7 @@ def held_out_bound(
     radii: Sequence[float],
     *,
     sigma: float,
-    weight_sigma: WeightSigma,
+    weight_sigma: WeightSigma = 0,
     n: int = 10_000,
     delta: float = 0.04,
     alpha: float = 0.01,
@@ -73,7 +72,7 @@ def certified_radii(
         for x in split.blocks(np.arange(m)):
             result = g.certify(key, x, n=n, alpha=alpha / m, **options)
             labels = split.labels[len(reached) : len(reached) + len(x)]
-            inputs.as_labels(labels, len(x), result.counts.shape[1])
+            _logits.as_labels(labels, len(x), g.voter(x).num_classes)
             reached += np.where(result.prediction == labels, result.radius, -1).tolist()
             advance(len(x))
     return np.array(reached)

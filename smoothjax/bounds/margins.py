@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax import _checks
+from smoothjax import _checks, _logits, inputs
 from smoothjax._types import (
     Data,
     Key,
@@ -18,7 +18,6 @@ from smoothjax._types import (
 from smoothjax.backend.compiling import model_jit, standard_promotion
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.data.splits import as_split
-from smoothjax.sampling import inputs
 from smoothjax.sampling.noisy import NoisyForward, Operands
 
 
@@ -57,7 +56,7 @@ def margin_losses(
     _, function, operands, _ = Smoothed(
         model, params, sigma, weight_sigma, feature_scale=1
     ).noisy_model(example)
-    labels = inputs.as_labels(split.labels, len(split), function.forward.num_classes)
+    labels = _logits.as_labels(split.labels, len(split), function.forward.num_classes)
     sums, done = np.zeros(3), 0
     for x in split.blocks(np.arange(len(split))):
         batch = x, labels[done : done + len(x)]

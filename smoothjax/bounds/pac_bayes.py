@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
-from smoothjax import _checks, _trees, adapters
+from smoothjax import _checks, _logits, _trees, adapters, inputs
 from smoothjax._progress import progress_bar
 from smoothjax._types import (
     Data,
@@ -30,11 +30,10 @@ from smoothjax.bounds.bound import Bound
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.data import overlap
 from smoothjax.data.splits import Split, as_split
-from smoothjax.results.decisions import MAX_VOTES
-from smoothjax.sampling import inputs
 from smoothjax.sampling.streams import Stream
-from smoothjax.sampling.voter import warn_of_lost_votes
+from smoothjax.sampling.tallies import warn_of_lost_votes
 from smoothjax.sampling.weight_noise import resolve_scales
+from smoothjax.statistics.decisions import MAX_VOTES
 
 # Fixed in advance, and paid for in both failure probabilities. No radius has t above 1/2.
 # Past k = 64, each j is about 9% above the last.
@@ -130,8 +129,8 @@ def pac_bayes_bound(
     m = _checks.whole("The number of examples", len(split), minimum=8)
     _check_prior(model, prior, split)
     g = Smoothed(model, params, sigma, weight_sigma).for_data(split)
-    voter = g.ballot(split.inputs([0])).voter
-    labels = inputs.as_labels(split.labels, m, voter.model.forward.num_classes)
+    voter = g.voter(split.inputs([0]), quiet=False)
+    labels = _logits.as_labels(split.labels, m, voter.num_classes)
     kl = gaussian_kl(model, params, prior, weight_sigma)
 
     group, wrong = even_block(m, _checks.whole("group", group)), np.zeros(m, np.int64)
@@ -142,8 +141,9 @@ def pac_bayes_bound(
             x = split.inputs(rows)
             inputs.check_values(x, g.input_sigma(split.input_shape))
             stream = Stream(jax.random.fold_in(key, index))
-            counts = voter.count(stream, x, range(n), layout, advance=advance)
-            warn_of_lost_votes(counts, n)
+            counts = voter.count(stream, x, range(n), layout)
+            warn_of_lost_votes(n - counts.sum(1))
+            advance(n * len(rows))
             wrong[rows] = n - counts[np.arange(len(rows)), labels[rows]]
     bounds = from_votes(wrong, n, group, kl, radii, sigma, delta / tried, delta_votes / tried)
     return [bound._replace(failure_probability=delta + delta_votes) for bound in bounds]

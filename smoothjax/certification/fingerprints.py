@@ -9,15 +9,13 @@ import jax
 import numpy as np
 
 import smoothjax
-from smoothjax import _trees
+from smoothjax import _trees, adapters, devices
 from smoothjax._types import Key
-from smoothjax.adapters.forward import evaluate
-from smoothjax.backend import devices
-from smoothjax.certification.journal import Journal, Task
+from smoothjax.adapters import probe
 from smoothjax.data import Split
+from smoothjax.noise import NOISES, Noise, name_of
 from smoothjax.results import norms
-from smoothjax.results.logs import PROBED_ROWS, Log
-from smoothjax.sampling.noisy import NoisyModel
+from smoothjax.results.logs import PROBED_ROWS
 from smoothjax.sampling.voter import Voter
 
 _PROBED_CLASSES = 16
@@ -25,22 +23,35 @@ _PROBED_CLASSES = 16
 
 def describe(key: Key, voter: Voter, sample: np.ndarray) -> dict[str, Any]:
     """The settings file's entries about the model. `sample` is a fixed few of the inputs."""
-    classifier, program = voter.model.classifier, voter.model.forward.program
+    classifier, program = voter.classifier, voter.program
     packages = ("jax", "jaxlib", "flax", "numpy", "scipy")
+    is_hashed = program and not program.opaque
     return {
         "generator": f"{_generator(key)}, {sample.dtype}",
         "sampler": voter.name,
-        "stream_version": voter.sampler.stream_version,
-        "model_sha256": model_sha256(voter.model),
-        **({"model_probe": None} if classifier.architecture else _probe(voter.model, sample)),
+        "stream_version": voter.stream_version,
+        "model_runs_in": voter.runs_in,
+        "model_sha256": _model_sha256(voter, sample),
+        **({"model_probe": None} if classifier.architecture else _probe(voter, sample)),
         # Where the hash can be trusted, leave room for a 16-bit model on other hardware.
-        "model_probe_tolerance": 1e-3 if program and program.opaque else 5e-2,
-        "num_classes": voter.model.forward.num_classes,
+        "model_probe_tolerance": 5e-2 if is_hashed or classifier.architecture else 1e-3,
+        "num_classes": None if voter.tally.keeps_draws else voter.output_shape[-1] or None,
         "trained_sigma": classifier.provenance and classifier.provenance.sigma,
         "hardware": devices.describe(),
         "versions": {"smoothjax": smoothjax.__version__}
         | {name: importlib.metadata.version(name) for name in packages},
     }
+
+
+def describe_noise(noise: Noise, sigma: float) -> dict[str, Any]:
+    """For a user's noise, a few numbers that tell it from another of the same name."""
+    if name_of(noise) in NOISES:
+        return {}
+    key, level = jax.random.key(0, impl="threefry2x32"), jax.numpy.float32(sigma)
+    drawn = np.asarray(noise.sample(key, (1, 1, 1024), level, noise.table(sigma)), float)
+    radii = noise.radius("gaussian", np.array([0.6, 0.999]), sigma, None)
+    numbers = np.abs(drawn).mean(), np.abs(drawn).max(), *radii
+    return {"noise_probe": " ".join(f"{number:.4g}" for number in numbers)}
 
 
 def _generator(key: Key) -> str:
@@ -70,16 +81,16 @@ def describe_data(split: Split, scale: np.ndarray | None, norm: str) -> dict[str
     return {"units": units, "fixed_features": fixed, "data_notes": split.notes}
 
 
-def describe_levels(model: NoisyModel) -> dict[str, Any]:
+def describe_levels(voter: Voter) -> dict[str, Any]:
     """The settings file's entries about weight noise that was given as a tree."""
-    pairs = zip(model.operands.weights, model.operands.scales, strict=True)
+    pairs = zip(voter.operands.weights, voter.operands.scales, strict=True)
     noisy = [
         (np.asarray(w, np.float64), np.broadcast_to(s, w.shape)) for w, s in pairs if s is not None
     ]
     noise = sum(np.square(scale, dtype=np.float64).sum() for _, scale in noisy)
     weight = sum(np.square(weight).sum() for weight, _ in noisy)
     return {
-        "weight_sigma_probe": levels_probe(model.operands.scales),
+        "weight_sigma_probe": levels_probe(voter.operands.scales),
         "weight_sigma_share": float(np.sqrt(noise / weight)) if weight else 0.0,
     }
 
@@ -93,23 +104,39 @@ def levels_probe(scales: Sequence[Any]) -> list[float]:
     return [float(value) for value in found]
 
 
-def model_sha256(model: NoisyModel, constants: bool = True) -> str:
-    """A hash of the architecture or program, the arrays, and unless left out, its constants."""
-    program, (weights, _, state, *_) = model.forward.program, model.operands
-    code: Any = model.classifier.architecture
+def _model_sha256(voter: Voter, sample: np.ndarray) -> str:
+    """A hash of the arrays, and of the architecture, the program or what a black box shows."""
+    program, (weights, _, state, *_) = voter.program, voter.operands
+    code: Any = voter.classifier.architecture
     if program:
         code = not program.opaque and program.text_sha256
-        code = [code, program.constants_sha256] if constants and program.constants_sha256 else code
+        code = [code, program.constants_sha256] if program.constants_sha256 else code
+    elif voter.runs_in == "host" and (box := voter.classifier.host):
+        code = box.digest or _class_numbers(voter, sample)
     text = np.frombuffer(json.dumps(code, sort_keys=True).encode(), np.uint8)
     return _trees.digest([text, weights, state])
 
 
-def _probe(model: NoisyModel, sample: np.ndarray) -> dict[str, list[float]]:
+def _class_numbers(voter: Voter, sample: np.ndarray) -> list[int] | None:
+    """The answers of a model that returns no scores, at many points between the inputs."""
+    if voter.evaluate(sample[:2]).dtype.kind == "f":
+        return None
+    sigma, rng = np.asarray(voter.operands.sigma), np.random.RandomState(0)
+    rows = probe.near(sample, 2 * sigma, int(np.clip(2**20 // sample[0].size, 64, 4096)), rng)
+    others = rows[rng.permutation(len(rows))]
+    mixed = np.where(sigma > 0, (rows + others) / 2, rows)
+    return voter.evaluate(np.concatenate([rows, mixed])).ravel().tolist()
+
+
+def _probe(voter: Voter, sample: np.ndarray) -> dict[str, list[float]]:
     """Logits at fixed noisy inputs. They show changes that no hash can, as inside a callback."""
-    weights, _, state, sigma, _ = model.operands
     x, rng = sample[np.arange(PROBED_ROWS) % len(sample)], np.random.RandomState(0)
-    x = (x + np.asarray(sigma, np.float64) * rng.normal(size=x.shape)).astype(x.dtype)
-    logits = np.nan_to_num(np.asarray(evaluate(model.forward, weights, state, x), np.float32))
+    x = (x + np.asarray(voter.operands.sigma, np.float64) * rng.normal(size=x.shape)).astype(
+        x.dtype
+    )
+    logits = np.nan_to_num(np.asarray(voter.evaluate(x), np.float32)).reshape(PROBED_ROWS, -1)
+    if logits.shape[1] == 1:  # Differences are measured against the spread within a row.
+        logits = np.hstack([logits, np.roll(logits, 1)])
     probes: dict[str, np.ndarray] = {"model_probe": logits}
     if (classes := logits.shape[1]) > _PROBED_CLASSES:
         # Random sums show every class, unless a masked one swamps them. The largest logits do not
@@ -119,23 +146,18 @@ def _probe(model: NoisyModel, sample: np.ndarray) -> dict[str, list[float]]:
     return {name: [float(f"{v:.6g}") for v in values.flat] for name, values in probes.items()}
 
 
-def is_first_release(stored: dict[str, Any] | None) -> bool:
-    """Whether these settings are from release 0.1, which probed no model."""
-    return stored is not None and "model_probe" not in stored
-
-
-def may_have_changed_unseen(model: NoisyModel) -> bool:
-    """Whether the model holds anything that release 0.1's hash may have missed."""
-    program = model.forward.program
-    return program is not None and (program.opaque or program.constants_sha256 is not None)
-
-
-def repeats_its_rows(task: Task, log: Log) -> bool:
-    """Whether the model gives the log's three closest votes again."""
-    closeness = log["count"] if "count" in log.columns else -log["n"]
-    rows = np.sort(np.argsort(closeness, kind="stable")[:3])
-    again = Journal(task, np.array(task.positions)[rows]).rows()
-    if "count" not in log.columns:
-        return all((again[name] == log[name][rows]).all() for name in ("selected", "predict", "n"))
-    # Rounding on other hardware can move a few votes.
-    return bool((np.abs(again["count"] - log["count"][rows]) <= 2 + log["n"][rows] / 20_000).all())
+def obstacle(stored: dict[str, Any], voter: Voter) -> str | None:
+    """Why a log from an earlier release cannot go on with this voter, if it cannot."""
+    if stored.get("model_runs_in", "JAX") == "JAX" and voter.runs_in == "host":
+        return (
+            "it was begun on a model in JAX. If that was a PyTorch module, which now runs in "
+            "PyTorch, finish it with smoothjax.from_torch(module, input_shape)"
+        )
+    if "model_probe" in stored:  # Release 0.1 wrote none.
+        return None
+    if voter.program and (voter.program.opaque or voter.program.constants_sha256):
+        return "smoothjax 0.1 began it, and did not record the arrays that the model closes over"
+    axes = set(adapters.output_axes(voter.classifier.noisy))
+    if str(stored["settings"]["weight_sigma"]).endswith("%") and axes - {-1}:
+        return "smoothjax 0.1 began it, and took relative weight noise along another axis"
+    return None

@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax import _checks, adapters
+from smoothjax import _checks, _logits, adapters, inputs
 from smoothjax._types import Inputs, Key, Labels, Model, Params
-from smoothjax.backend import devices, policy
+from smoothjax.backend import parallel, policy
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.backend.policy import even_block
 from smoothjax.certification.smoothed import Smoothed
-from smoothjax.sampling import inputs
 from smoothjax.sampling.noisy import NoisyForward, Operands
 
 PAPER_GRID = tuple(math.sqrt(step / 100) for step in range(1, 101))
@@ -61,7 +60,7 @@ def sharpness_sigma(
     if g.provenance and (message := inputs.range_mismatch(g.provenance, x)):
         _checks.warn(message)
     size, work = len(x), function.forward.workload
-    labels = inputs.as_labels(y, size, function.forward.num_classes)
+    labels = _logits.as_labels(y, size, function.forward.num_classes)
     hardware = policy.current()
     block = even_block(size, batch_size or hardware.tile(work) or hardware.rows(work))
     rows = np.arange(-(-size // block) * block).reshape(-1, block)
@@ -73,7 +72,7 @@ def sharpness_sigma(
             return int(hits(function, operands, data, key, np.float32(level)))
 
         keys = [jax.random.fold_in(key, draw) for draw in range(draws)]
-        return float(np.mean(devices.on_cores(one, keys))) / size
+        return float(np.mean(parallel.on_cores(one, keys))) / size
 
     clean = accuracy(0, 1)
 

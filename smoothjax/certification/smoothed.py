@@ -1,47 +1,40 @@
 """The smoothed Majority Vote classifier G, checked once and ready to vote."""
 
-import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax import _checks, _trees, adapters
-from smoothjax import noise as noises
+from smoothjax import _checks, _files, _trees, adapters, devices, inputs
 from smoothjax._progress import progress_bar
-from smoothjax._types import Counts, Inputs, Key, Logits, Model, Params, WeightSigma
+from smoothjax._types import Counts, Data, Inputs, Key, Logits, Model, Params, WeightSigma
 from smoothjax.adapters import forward, probe
-from smoothjax.backend import devices, policy
+from smoothjax.backend import policy
 from smoothjax.backend.compiling import model_jit, standard_promotion
-from smoothjax.certification import on_host
-from smoothjax.certification.outcomes import Certificate, CertifiedRadii, Decision
-from smoothjax.certification.sequential import Budget, SequentialTest
+from smoothjax.certification import datasets, fingerprints
 from smoothjax.data import Split, overlap
+from smoothjax.data.splits import as_split
+from smoothjax.noise import Noise, as_noise, name_of
 from smoothjax.noise.levels import parse_level
-from smoothjax.results import confidence
-from smoothjax.results.decisions import MAX_VOTES, Rule
-from smoothjax.sampling import inputs
-from smoothjax.sampling.explanation import Explanation, explain
+from smoothjax.procedures import Certify, CertifyAt, CertifyRadii, Predict, Procedure
+from smoothjax.procedures.certify import Certificate
+from smoothjax.procedures.predict import SampleVotes
+from smoothjax.procedures.radii import CertifiedRadii, Decision
+from smoothjax.results import Log
+from smoothjax.sampling.compiled import CompiledVoter
+from smoothjax.sampling.explanation import Explanation
+from smoothjax.sampling.host import HostVoter
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
-from smoothjax.sampling.streams import Stream, Streams, group_size
-from smoothjax.sampling.voter import Sampling, Voter, warn_of_lost_votes
-from smoothjax.sampling.weight_noise import WeightNoise, level_to_sigma, resolve_scales
-
-
-class Ballot(NamedTuple):
-    """Checked inputs with their voter.
-
-    Attributes:
-        valid: Inside a JAX transformation, which inputs passed the checks. Otherwise None.
-    """
-
-    voter: Voter
-    x: Any
-    valid: jax.Array | None
+from smoothjax.sampling.sources import Poll, TracedVotes, Votes
+from smoothjax.sampling.streams import Streams, group_size
+from smoothjax.sampling.tallies import CLASSES, TALLIES, Tally
+from smoothjax.sampling.voter import Sampling, Voter
+from smoothjax.sampling.weight_noise import WeightNoise, scales_for
 
 
 class Smoothed:
@@ -69,8 +62,8 @@ class Smoothed:
         model: Model,
         params: Params,
         sigma: Any,
-        weight_sigma: WeightSigma,
-        noise: str = "gaussian",
+        weight_sigma: WeightSigma = 0,
+        noise: str | Noise = "gaussian",
         sampler: str = "auto",
         *,
         batch_size: int | None = None,
@@ -81,7 +74,7 @@ class Smoothed:
             sigma = _checks.non_negative("sigma", sigma)
         elif sigma.shape:
             raise TypeError(f"sigma must be one number, got shape {sigma.shape}.")
-        self.sigma, self.noise = sigma, noises.named(noise)
+        self.sigma, self.noise = sigma, as_noise(noise)
         self._table = self.noise.table(sigma)
         self.sampling = Sampling(sampler, batch_size, precision).checked()
         self.classifier = adapters.adapt(model, params)
@@ -89,9 +82,9 @@ class Smoothed:
         if feature_scale is None and self.provenance:
             feature_scale = self.provenance.feature_scale
         self.feature_scale = inputs.as_feature_scale(feature_scale)
-        if isinstance(weight_sigma, str) and weight_sigma.endswith("%"):
-            weight_sigma = level_to_sigma(parse_level(weight_sigma), model, params)
-        self.scales = resolve_scales(weight_sigma, self.classifier.paths, self.classifier.weights)
+        self.scales = scales_for(weight_sigma, self.classifier)
+        is_level = isinstance(weight_sigma, str | int | float)
+        self._level = parse_level(weight_sigma) if is_level else None
         self._state = jax.tree.map(_trees.snapshot, self.classifier.state)
         arrays = sigma, self.scales, self.classifier.weights, self._state
         self._holds_tracers = _trees.is_traced(arrays)
@@ -104,6 +97,46 @@ class Smoothed:
         super().__setattr__(name, value)
 
     @standard_promotion
+    def run(self, procedure: Procedure, key: Key, x: Inputs, progress: bool = False) -> Any:
+        """The result of any of the `procedures` for these inputs."""
+        procedure.check(None if _trees.is_traced(self.sigma) else self.sigma, self.noise)
+        group = group_size(procedure.n)
+        streams, batch = Streams.of(key, group), self._inputs(x)
+        # Streams come from a jitted function, so inside another they are tracers.
+        if self._holds_tracers or _trees.is_traced(streams, batch):
+            voter, valid = self._traced_voter(procedure, batch)
+            poll = Poll(procedure, voter, streams, self.sigma, len(x), group)
+            return procedure.result(procedure.run(TracedVotes(poll, batch, valid)))
+        poll = Poll(procedure, self._voter(batch, procedure), streams, self.sigma, len(x), group)
+        with progress_bar(getattr(procedure, "kind", "vote"), len(x), progress) as advance:
+            findings = procedure.run(votes := Votes(poll, batch, advance))
+            advance(votes.close())
+        return procedure.result(findings)
+
+    @standard_promotion
+    def run_dataset(
+        self,
+        procedure: Procedure,
+        key: Key | None,
+        data: Data,
+        out: _files.PathLike,
+        *,
+        indices: Any = None,
+        shard: tuple[int, int] = (0, 1),
+        overwrite: bool = False,
+        checkpoint_seconds: float = 10.0,
+        info: dict[str, Any] | None = None,
+        progress: bool = False,
+    ) -> Log:
+        """Run any of the `procedures` on a data set, into a log. See `certify_dataset`."""
+        procedure.check(self.sigma, self.noise)
+        plan = datasets.Plan.of(split := as_split(data), indices, shard)
+        g = self.for_data(split)
+        voter = g._voter(g._inputs(split.inputs(plan.sample)), procedure)
+        procedure.check_labels(split.labels, voter.output_shape)
+        output = datasets.Output(Path(out), overwrite, checkpoint_seconds, info or {}, progress)
+        return datasets.write_log(procedure, key, voter, plan, g._describe(split, voter), output)
+
     def certify(
         self,
         key: Key,
@@ -117,36 +150,17 @@ class Smoothed:
         runner_up: bool = False,
     ) -> Certificate:
         """Section C.3 of the paper: select a class, count its votes, bound them for a radius."""
-        n0 = _checks.whole("n0", n0, maximum=MAX_VOTES)
-        rule = Rule(n, alpha, formula, runner_up).checked(self.noise)
-        if not _trees.is_traced(self.sigma):
-            _checks.positive("sigma", self.sigma)
-        streams = Streams.of(key, group_size(rule.n))
-        ballot = self.ballot(x, streams)
-        with _counter(ballot, "certify", (n0, rule.n), progress) as count:
-            selected = count(streams.selection, n0).argmax(-1)
-            counts = count(streams.estimation, rule.n)
-        return on_host.certificate(rule, self.noise, self.sigma, counts, selected, ballot.valid)
+        return self.run(Certify(n0, n, alpha, formula, runner_up), key, x, progress)
 
-    @standard_promotion
     def sample_votes(self, key: Key, x: Inputs, n: int = 100_000, progress: bool = False) -> Counts:
         """Counts of `n` votes on each input: the estimation votes of `certify`."""
-        n = _checks.whole("n", n, maximum=MAX_VOTES)
-        streams = Streams.of(key, group_size(n))
-        ballot = self.ballot(x, streams)
-        with _counter(ballot, "vote", (n,), progress) as count:
-            counts = count(streams.estimation, n)
-        if ballot.valid is None:
-            warn_of_lost_votes(counts, n)
-        return counts
+        return self.run(SampleVotes(n), key, x, progress)
 
     def predict(
         self, key: Key, x: Inputs, n: int = 100_000, alpha: float = 0.001, progress: bool = False
     ) -> Any:
         """G(x) for each input, or `ABSTAIN`; another class with probability at most `alpha`."""
-        alpha = _checks.probability("alpha", alpha)
-        confidence.require_enough_votes(_checks.whole("n", n), alpha, 2, "predict")
-        return on_host.prediction(self.sample_votes(key, x, n, progress), alpha)
+        return self.run(Predict(n, alpha), key, x, progress)
 
     def certify_at(
         self,
@@ -159,9 +173,7 @@ class Smoothed:
         progress: bool = False,
     ) -> Decision:
         """Whether G is constant within `radius` of each input, from as few votes as that takes."""
-        test = SequentialTest.of_one(radius, self.sigma, Budget(n0, max_n, alpha), self.noise)
-        found = self._stop_early(key, x, test, progress)
-        return Decision(found.prediction, found.prediction >= 0, found.votes, found.selected)
+        return self.run(CertifyAt(radius, n0=n0, n=max_n, alpha=alpha), key, x, progress)
 
     def certify_radii(
         self,
@@ -174,15 +186,14 @@ class Smoothed:
         progress: bool = False,
     ) -> CertifiedRadii:
         """The largest of `radii` that holds for each input, from as few votes as that takes."""
-        test = SequentialTest.of_grid(radii, self.sigma, Budget(n0, max_n, alpha), self.noise)
-        return self._stop_early(key, x, test, progress)
+        return self.run(CertifyRadii(radii, n0=n0, n=max_n, alpha=alpha), key, x, progress)
 
     @standard_promotion
     def logits(self, key: Key, x: Inputs) -> Logits:
         """f(w + u, x + v) for one draw, which the rows share. It works under jit, vmap and grad."""
         x = inputs.as_inputs(x)
         if (model := self._differentiable.get((x.shape[1:], x.dtype))) is None:
-            if self._is_traced(None, x):
+            if self._is_traced(x):
                 model = self.noisy_model(x, differentiated=True)
             else:
                 model, _ = self.checked(x, quiet=True, differentiated=True)
@@ -190,48 +201,33 @@ class Smoothed:
         with jax.default_matmul_precision(self.sampling.precision):
             return _logits(model.function, model.operands, inputs.as_key(key), x)
 
+    def explain(self, x: Inputs) -> Explanation:
+        """Which weights take the fast path for inputs like `x`, and why the others do not."""
+        return self.voter(x).explain(inputs.as_inputs(x))
+
+    @standard_promotion
+    def voter(self, x: Inputs, quiet: bool = True) -> Voter:
+        """What counts classes for inputs like `x`. `quiet` leaves out the advice on their use."""
+        return self._voter(self._on_host(x, quiet), SampleVotes())
+
     @standard_promotion
     def checked(
         self, x: Inputs, quiet: bool = False, differentiated: bool = False
     ) -> tuple[NoisyModel, Any]:
         """The model and the inputs, checked on this host alone, for work other than voting."""
-        if self._is_traced(None, x := self._inputs(x, quiet)):
-            raise TypeError("This searches on the host. Call it outside jax.jit.")
-        return self._probed(x, differentiated), x
-
-    @standard_promotion
-    def ballot(self, x: Inputs, streams: Streams | None = None, quiet: bool = False) -> Ballot:
-        """Check the inputs, and the model for them. `quiet` leaves out the advice on their use."""
-        x = self._inputs(x, quiet)
-        known = self._voters.get((x.shape[1:], x.dtype))
-        if not self._is_traced(streams, x):
-            voter = known or self._voters.setdefault((x.shape[1:], x.dtype), self._voter(x))
-            return Ballot(voter, x, None)
-        model = known.model if known else self.noisy_model(x)
-        valid = inputs.usable_rows(x, model.operands.sigma, self.noise)
-        if not known:
-            valid &= _rows_are_independent(model, jnp.asarray(x)[jnp.argmax(valid)])
-        for level in jax.tree.leaves((self.sigma, self.scales)):
-            if _trees.is_traced(level):
-                valid &= (jnp.isfinite(level) & (level >= 0)).all()
-        hardware = dataclasses.replace(policy.current(), owns_programs=False)
-        return Ballot(Voter(model, self.sampling, hardware), x, valid)
-
-    def explain(self, x: Inputs) -> Explanation:
-        """Which weights take the fast path for inputs like `x`, and why the others do not."""
-        voter, x, _ = self.ballot(x, quiet=True)
-        found = explain(voter.model, voter.name)
-        if found.input_shortcut and voter.declines(x).any():
-            return found._replace(input_shortcut=False)
-        return found
+        x = self._on_host(x, quiet)
+        return self._probed(self.noisy_model(x, differentiated), x, CLASSES), x
 
     def for_data(self, split: Split) -> "Smoothed":
         """This classifier, checked against a data set and with no noise on its fixed features."""
         inputs.check_split(self.provenance, split)
-        if split.fixed is None:
+        classifier = self.classifier.for_data(split)
+        if split.fixed is None and classifier is self.classifier:
             return self
         twin, scale = copy.copy(self), inputs.as_feature_scale(self.feature_scale, split.fixed)
-        vars(twin).update(feature_scale=scale, _voters={}, _differentiable={})
+        vars(twin).update(
+            classifier=classifier, feature_scale=scale, _voters={}, _differentiable={}
+        )
         return twin
 
     def input_sigma(self, shape: tuple[int, ...]) -> Any:
@@ -249,8 +245,19 @@ class Smoothed:
         """Whether `split` holds data that the model is known to have seen."""
         return overlap.seen(split, self.classifier.training_data)
 
-    def _inputs(self, x: Inputs, quiet: bool) -> Inputs:
-        x = inputs.as_inputs(x)
+    def noisy_model(self, x: Inputs, differentiated: bool = False) -> NoisyModel:
+        """The model traced for inputs like `x`, with no check of their values."""
+        traced = forward.trace(self.classifier, x.shape[1:], x.dtype, differentiated)
+        weight_noise = WeightNoise.of(self.classifier.weights, self.scales)
+        function = NoisyForward(traced, weight_noise, self.noise)
+        return NoisyModel(self.classifier, function, self._operands(x), x.shape[1:])
+
+    def _operands(self, x: Inputs) -> Operands:
+        sigma = jnp.asarray(self.input_sigma(x.shape[1:]), x.dtype)
+        return Operands(self.classifier.weights, self.scales, self._state, sigma, self._table)
+
+    def _inputs(self, x: Inputs, quiet: bool = False) -> Any:
+        x = inputs.as_inputs(x, self.classifier.expects.get("column_names"))
         if self.provenance:
             inputs.check_shape(self.provenance, x.shape[1:])
         if not _trees.is_traced(x, self.sigma):
@@ -259,31 +266,34 @@ class Smoothed:
                 inputs.warn_of_misuse(self.provenance, x, self.sigma, self.noise)
         return x
 
-    def _is_traced(self, streams: Streams | None, x: Inputs) -> bool:
-        # Streams come from a jitted function, so inside another they are tracers.
-        staged = _trees.inside_jit() if streams is None else _trees.is_traced(streams)
-        return staged or self._holds_tracers or _trees.is_traced(x)
+    def _on_host(self, x: Inputs, quiet: bool) -> np.ndarray:
+        if self._is_traced(checked := self._inputs(x, quiet)):
+            raise TypeError("This searches on the host. Call it outside jax.jit.")
+        return checked
 
-    def noisy_model(self, x: Inputs, differentiated: bool = False) -> NoisyModel:
-        """The model traced for inputs like `x`, with no check of their values."""
-        weights, scales = self.classifier.weights, self.scales
-        traced = forward.trace(self.classifier, x.shape[1:], x.dtype, differentiated)
-        function = NoisyForward(traced, WeightNoise.of(weights, scales), self.noise)
-        sigma = jnp.asarray(self.input_sigma(x.shape[1:]), x.dtype)
-        operands = Operands(weights, scales, self._state, sigma, self._table)
-        return NoisyModel(self.classifier, function, operands, x.shape[1:])
+    def _is_traced(self, x: Inputs) -> bool:
+        return _trees.inside_jit() or self._holds_tracers or _trees.is_traced(x)
 
-    def _probed(self, x: Inputs, differentiated: bool = False) -> NoisyModel:
-        model = self.noisy_model(x, differentiated)
-        self.classifier.check_near(x, self.input_sigma(x.shape[1:]), self.noise.reach)
-        _rows_are_independent(model, x[0])
-        return model
+    def _voter(self, x: np.ndarray, procedure: Procedure) -> Voter:
+        tally = TALLIES[procedure.tally]
+        if (voter := self._voters.get((x.shape[1:], x.dtype, tally))) is None:
+            voter = self._new_voter(x, tally, procedure)
+            self._voters[x.shape[1:], x.dtype, tally] = voter
+        procedure.check_output(voter.output_shape)
+        return voter
 
-    def _voter(self, x: Inputs) -> Voter:
-        model = self._probed(x)
+    def _new_voter(self, x: np.ndarray, tally: Tally, procedure: Procedure) -> Voter:
+        needs_jax = self.sampling.sampler == "dense" or jax.process_count() > 1
+        if not needs_jax and self.classifier.host:
+            return HostVoter(
+                self.classifier, self._operands(x), self.noise, self.sampling, tally, x
+            )
+        model = self.noisy_model(x)
+        procedure.check_output(model.forward.output_shape)
+        self._probed(model, x, tally)
         devices.require_same(
             lambda: {
-                "sigma": (self.sigma, type(self.noise).__name__),
+                "sigma": (self.sigma, name_of(self.noise)),
                 "feature_scale": _trees.digest(self.feature_scale),
                 "weight_sigma": _trees.digest(self.scales),
                 "the weights": _trees.digest([self.classifier.weights, self._state]),
@@ -291,29 +301,48 @@ class Smoothed:
                 "the sampler, batch size or precision": self.sampling,
             }
         )
-        return Voter(model, self.sampling, policy.agreed())
+        return CompiledVoter(model, self.sampling, policy.agreed(), tally)
 
-    def _stop_early(
-        self, key: Key, x: Inputs, test: SequentialTest, progress: bool
-    ) -> CertifiedRadii:
-        group = group_size(test.budget.max_n)
-        streams = Streams.of(key, group)
-        voter, x, valid = self.ballot(x, streams)
-        if valid is not None:
-            raise TypeError("Early stopping drops inputs as it goes, so it cannot run in jax.jit.")
-        undecided = len(x)
-        with progress_bar("certify", len(x), progress) as advance:
+    def _probed(self, model: NoisyModel, x: np.ndarray, tally: Tally) -> NoisyModel:
+        self.classifier.check_near(x, self.input_sigma(x.shape[1:]), self.noise.reach)
+        _rows_are_independent(model, x[0], tally)
+        return model
 
-            def count(stream: int, draws: range, rows: np.ndarray) -> np.ndarray:
-                nonlocal undecided
-                advance(undecided - len(rows))
-                undecided = len(rows)
-                layout = voter.shrunk_layout(len(x), len(rows), len(draws), group)
-                return voter.count(streams[stream], x, draws, layout, rows)
+    def _traced_voter(self, procedure: Procedure, x: Inputs) -> tuple[Voter, jax.Array]:
+        """The voter inside a JAX transformation, and which inputs pass the checks."""
+        if not procedure.works_in_jit:
+            raise TypeError(
+                f"{procedure.kind} looks at its votes as it goes, so it cannot run in jax.jit."
+            )
+        known = self._voters.get((x.shape[1:], x.dtype, CLASSES))
+        is_probed = isinstance(known, CompiledVoter)
+        model = known.model if isinstance(known, CompiledVoter) else self.noisy_model(x)
+        procedure.check_output(model.forward.output_shape)
+        valid = inputs.usable_rows(x, model.operands.sigma, self.noise)
+        if not is_probed:
+            valid &= _rows_are_independent(model, jnp.asarray(x)[jnp.argmax(valid)], CLASSES)
+        for level in jax.tree.leaves((self.sigma, self.scales)):
+            if _trees.is_traced(level):
+                valid &= (jnp.isfinite(level) & (level >= 0)).all()
+        hardware = dataclasses.replace(policy.current(), owns_programs=False)
+        return CompiledVoter(model, self.sampling, hardware), valid
 
-            found = test.run(count, len(x))
-            advance(undecided)
-        return found
+    def _describe(self, split: Split, voter: Voter) -> dict[str, Any]:
+        """A settings file's entries about the noise levels, and about this model with this data."""
+        level, known = self._level, {"training_data": self.was_trained_on(split)}
+        if level is None:
+            level = f"tree {_trees.digest(self.scales)[:16]}"
+            known |= fingerprints.describe_levels(voter)
+        settings = {
+            "sigma": self.sigma,
+            "weight_sigma": level,
+            "precision": self.sampling.precision,
+        }
+        if self.feature_scale is not None:
+            scale = inputs.broadcast_scale(self.feature_scale, split.input_shape)
+            settings["feature_scale"] = _trees.digest(scale.astype(np.float32))[:16]
+        data = fingerprints.describe_data(split, self.feature_scale, self.noise.norm)
+        return {"settings": settings, **known, **data}
 
 
 @model_jit
@@ -321,32 +350,12 @@ def _logits(function: NoisyForward, operands: Operands, key: Key, x: Inputs) -> 
     return function.logits(function.prepare(operands), key, x)
 
 
-def _rows_are_independent(model: NoisyModel, row: Any) -> Any:
+def _rows_are_independent(model: NoisyModel, row: Any, tally: Tally) -> Any:
     """True, or an error; inside a JAX transformation, a traced answer."""
     if model.classifier.architecture:
         return True
     weights, _, state, sigma, _ = model.operands
-    sound = probe.rows_are_independent(model.forward, weights, state, row, sigma)
+    sound = probe.rows_are_independent(model.forward, tally.keeps_draws, weights, state, row, sigma)
     if not _trees.is_traced(sound) and not sound:
-        raise ValueError(
-            "The logits of one input change with the other rows of its batch, or with its "
-            f"position there, so no certificate would hold. {forward.TRAINING_MODE_HINT}"
-        )
+        raise ValueError(f"{probe.MIXES_ROWS} {forward.TRAINING_MODE_HINT}")
     return sound
-
-
-@contextlib.contextmanager
-def _counter(
-    ballot: Ballot, label: str, votes: Sequence[int], progress: bool
-) -> Iterator[Callable[[Stream, int], Counts]]:
-    """Yield `(stream, n) -> counts`, with one layout and one progress bar for all the `votes`."""
-    voter, x, valid = ballot
-    with progress_bar(label, len(x) * sum(votes), progress and valid is None) as advance:
-
-        def count(stream: Stream, n: int) -> Counts:
-            if valid is not None:
-                return jnp.where(valid[:, None], voter.count_traced(stream, x, range(n)), 0)
-            layout = voter.layout(len(x), max(votes), stream.group_size)
-            return voter.count(stream, x, range(n), layout, advance=advance)
-
-        yield count

@@ -8,15 +8,15 @@ import jax
 import numpy as np
 
 import smoothjax
-from smoothjax import _files, _schemas, adapters
+from smoothjax import _files, _schemas, adapters, devices
 from smoothjax._types import Model, Params
 from smoothjax.adapters import Classifier, provenance
-from smoothjax.backend import devices
+from smoothjax.adapters.black_boxes import onnx
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.checkpoints import pretrained, store
 from smoothjax.data import overlap
 from smoothjax.models import registry
-from smoothjax.noise import named
+from smoothjax.noise import Noise, as_noise, name_of
 from smoothjax.noise.levels import Level, parse_level
 
 MANIFEST, RESUME_MANIFEST = "model.json", "resume/state.json"
@@ -38,7 +38,7 @@ def save_model(
     classes: Sequence[str] | None = None,
     extra: Mapping[str, Any] | None = None,
     overwrite: bool = False,
-    noise: str = "gaussian",
+    noise: str | Noise = "gaussian",
     feature_scale: Any = None,
 ) -> None:
     """Write any model that `certify` takes to the folder `path`.
@@ -71,8 +71,8 @@ def save_model(
         "classes": classes,
         "sigma": None if sigma is None else float(sigma),
         "weight_sigma": None if weight_sigma is None else parse_level(weight_sigma),
-        "noise": noise,
-        "norm": named(noise).norm,
+        "noise": name_of(as_noise(noise)),
+        "norm": as_noise(noise).norm,
     }
     if feature_scale is None and classifier.provenance:
         feature_scale = classifier.provenance.feature_scale
@@ -94,12 +94,15 @@ def load_model(
     the training noise `sigma` and `weight_sigma`, `format_version`, and more.
 
     Args:
-        path: A folder, or "pretrained:NAME" for a model that ships with the package.
+        path: A folder, "pretrained:NAME" for a model that ships with the package, or an .onnx
+            file.
         model: A checkpoint holds no code, so pass a model of your own here. An NNX or Equinox
             module serves as a template, and is left unchanged.
         params: A template, needed only for a stateful Equinox module's `State`, and for a
             function whose weights are not in plain dicts, lists and tuples.
     """
+    if onnx.is_file(path):
+        return (box := onnx.OnnxModel(path)), None, dict(box.info)
     classifier, info = open_classifier(path, model, params)
     return *classifier.export(classifier.variables), info
 

@@ -47,6 +47,7 @@ def bound(
     group: Annotated[
         int, Option(min=1, help="Examples that share draws in pac-bayes. Fewer tighten it.")
     ] = 256,
+    noise_kind: options.NoiseKind = None,
 ) -> None:
     """Bound the robust error on new inputs, and print each bound with its terms.
 
@@ -64,6 +65,7 @@ def bound(
     from smoothjax import _checks, bounds, secret_key
     from smoothjax.cli import opening
     from smoothjax.data.sources import NAMED
+    from smoothjax.noise import as_noise
     from smoothjax.results import tables
     from smoothjax.training import defaults, load_posterior
 
@@ -73,11 +75,9 @@ def bound(
         raise ValueError(f"{model} was not trained on a named data set. Give DATASET.")
     as_trained = "pac_bayes" in opened.info and sigma is None and weight_sigma is None
     methods = [_checks.one_of("--method", name, _METHODS) for name in method or ()]
-    noise = opened.info.get("noise", "gaussian")
+    noise = opened.noise_kind(noise_kind)
     if noise != "gaussian" and set(methods := methods or ["held-out"]) != {"held-out"}:
-        raise ValueError(
-            f"{model} was trained with {noise} noise, and only --method held-out holds for that."
-        )
+        raise ValueError(f"The noise is {noise}, and only --method held-out holds for that.")
     methods = methods or list(_METHODS if as_trained else _METHODS[:2])
     if "pac-bayes" in methods and (sigma is not None or weight_sigma is not None):
         raise ValueError(
@@ -149,7 +149,7 @@ def bound(
         ]
 
     found += of_prior
-    norm = opened.info.get("norm", "l2")
+    norm = as_noise(noise).norm
     if as_json:
         print(
             json.dumps(
@@ -161,9 +161,11 @@ def bound(
     rows: list[list[object]] = [
         ["method", f"{norm.upper()} radius", "robust error at most", "fails with", ""]
     ]
-    notes = [
-        "prior-held-out is about the prior, on the examples of pac-bayes. The two hold together."
-    ] * bool(of_prior)
+    notes = []
+    if of_prior:
+        notes.append(
+            "prior-held-out is about the prior, on the examples of pac-bayes. Both hold at once."
+        )
     if fixed := (opened.info.get("table") or {}).get("fixed"):
         notes.append(
             f"The radii do not cover a change in these fixed features: {', '.join(fixed)}."

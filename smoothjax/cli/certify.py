@@ -71,7 +71,7 @@ class _Job:
         level, origin = self._weight_noise(opened)
         settings = {"sigma": self.sigma, "n": self.n, "alpha": self.alpha, **procedure}
         settings |= {"sampler": self.sampler, "precision": self.precision}
-        settings["noise"] = self.noise_kind or opened.info.get("noise", "gaussian")
+        settings["noise"] = opened.noise_kind(self.noise_kind)
 
         what = opened.examples_of(data, split)
         say(f"{len(indices):,} {what} of {dataset}, with {sj.devices.describe()}:")

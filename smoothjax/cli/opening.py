@@ -2,15 +2,16 @@
 
 import dataclasses
 import functools
-import importlib
-import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
-from smoothjax import _checks, adapters
+import numpy as np
+
+from smoothjax import _checks, _imports, adapters, inputs
 from smoothjax._types import Model, Params
+from smoothjax.adapters import probe
+from smoothjax.adapters.black_boxes import onnx
 from smoothjax.adapters.forward import trace
 from smoothjax.checkpoints import folders, importing, pretrained, weight_files
 from smoothjax.cli.options import Reading, ignored
@@ -18,11 +19,12 @@ from smoothjax.data import ArraySplit, Expected, Split, load_dataset, overlap
 from smoothjax.data.images import ImageSplit
 from smoothjax.data.sources import NAMED
 from smoothjax.models import registry
+from smoothjax.noise import NOISES
 from smoothjax.noise.levels import parse_level
-from smoothjax.sampling import inputs
 from smoothjax.sampling.weight_noise import level_to_sigma
 from smoothjax.training.posterior import stored_weight_sigma
 
+_PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
 RELU_NOTE = (
     "A weights file does not record its activations, and this import assumes ReLU. With any other "
     "it is another network: convert the module itself, with "
@@ -65,7 +67,7 @@ class OpenedModel:
             info.get("image_size"),
             training_range=training_range(info),
         )
-        like = info.get("table") or {}
+        like = info.get("table") or {"column_names": info.get("column_names")}
         if reading.standardize and "training" in info and "std" not in like:
             raise ValueError(
                 "The model was trained in the table's own units. Train it with --standardize too, "
@@ -73,9 +75,23 @@ class OpenedModel:
             )
         return read_data(reading, split, expected, like)
 
-    def _count_classes(self, shape: tuple[int, ...]) -> int:
-        own = getattr(self.model, "num_classes", None)
-        return own or trace(self.classifier, shape).num_classes
+    def _count_classes(self, shape: tuple[int, ...]) -> int | None:
+        if own := getattr(self.model, "num_classes", None):
+            return own
+        if box := self.classifier.host:
+            outputs = probe.first_call(box, np.zeros((2, *shape), np.float32))
+            return outputs.shape[-1] if outputs.dtype.kind == "f" and outputs.ndim > 1 else None
+        return trace(self.classifier, shape).num_classes
+
+    def noise_kind(self, request: str | None) -> str:
+        """The input noise that was asked for, or else the model's own."""
+        own = self.info.get("noise", "gaussian")
+        if request is None and own not in NOISES:  # A checkpoint never chooses code to import.
+            raise ValueError(
+                f"The model was trained with a noise of your own, {own}. Name it, or another, with "
+                "--noise-kind."
+            )
+        return request or own
 
     def examples_of(self, data: Split, split: str) -> str:
         """What to call the examples of `data`, which was read as this split."""
@@ -136,14 +152,18 @@ def _describe_table(data: Split) -> list[str]:
 
 def is_factory(name: str) -> bool:
     """Whether `name` is `module:factory`."""
-    named = re.fullmatch(r"[\w.]+:\w+", name) and not pretrained.is_name(name)
-    return bool(named) and not Path(name).exists()
+    return _imports.is_name(name) and not pretrained.is_name(name) and not Path(name).exists()
 
 
 def open_model(name: str, arch: str | None = None, normalization: str | None = None) -> OpenedModel:
     """A saved or shipped model, a weights file or timm name, or `module:factory`."""
     path = Path(name)
-    if path.is_file() or weight_files.is_hub_name(name):
+    if path.suffix.lower() in _PICKLES:
+        raise ValueError(
+            f"{name} is a pickle, and opening one can run any code. If you trust it, write a "
+            "function that loads and returns it, and name that as module:factory."
+        )
+    if (path.is_file() and not onnx.is_file(name)) or weight_files.is_hub_name(name):
         return import_model(name, arch, normalization)
     code = from_factory(arch) if arch and is_factory(arch) and not is_factory(name) else None
     if (arch and not code) or normalization:
@@ -183,20 +203,17 @@ def import_model(
 
 def from_factory(name: str) -> OpenedModel:
     """What the function `module:factory` builds. It is imported from the working directory."""
-    module, _, function = name.partition(":")
-    sys.path.insert(0, os.getcwd())
-    try:
-        factory = getattr(importlib.import_module(module), function)
-    except (ImportError, AttributeError) as error:
-        raise ValueError(f"Cannot import {name}: {error}.") from error
-    made = factory()
+    made = _imports.load(name)()
     made = made if isinstance(made, tuple) else (made, None)
-    if len(made) not in (2, 3) or not callable(made[0]):
+    if len(made) not in (2, 3) or not any(a.accepts(*made[:2]) for a in adapters.ADAPTERS):
         raise TypeError(
-            f"{name} must return a module, (model, params) or (model, params, info); "
+            f"{name} must return a model, (model, params) or (model, params, info); "
             f"got {type(made[0]).__name__}."
         )
     info = made[2] if len(made) == 3 else {}
+    if adapters.BlackBoxClassifier.accepts(*made[:2]):
+        box = adapters.adapt(*made[:2])
+        return OpenedModel(box.model, None, box.expects | info)
     return OpenedModel(made[0], made[1], info, info.get("weight_sigma"))
 
 

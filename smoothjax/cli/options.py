@@ -25,8 +25,8 @@ Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="A saved model, pretrained:NAME, a weights file with --normalization, or "
-        "module:factory.",
+        help="A saved model, pretrained:NAME, an .onnx file, a weights file with "
+        "--normalization, or module:factory.",
     ),
 ]
 Arch = Annotated[
@@ -59,8 +59,8 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.
 NoiseKind = Annotated[
     str | None,
     Option(
-        help="gaussian or discrete (L2), or uniform or laplace (L1). By default a model's own, "
-        "or else gaussian."
+        help="gaussian or discrete (L2), uniform or laplace (L1), or your own as module:name. By "
+        "default a model's own, or else gaussian."
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -176,7 +176,8 @@ class Hardware:
             os.environ["CUDA_VISIBLE_DEVICES"] = self.gpu
         if (self.num_processes > 1 or self.process_id) and not self.coordinator:
             raise ValueError("--num-processes and --process-id need --coordinator HOST:PORT.")
-        from smoothjax.backend import compiling, devices
+        from smoothjax import devices
+        from smoothjax.backend import compiling
 
         if self.coordinator:
             devices.initialize(self.coordinator, self.num_processes, self.process_id)

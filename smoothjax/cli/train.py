@@ -1,6 +1,5 @@
 """`smoothjax train`."""
 
-import dataclasses
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -52,7 +51,8 @@ def train(
     objective: Annotated[
         str | None,
         Option(
-            help="gaussian, consistency, smoothadv, macer, smoothmix, catrs, adversarial or trades."
+            help="gaussian, consistency, smoothadv, macer, smoothmix, catrs, adversarial, trades, "
+            "or module:name."
         ),
     ] = None,
     option: Annotated[
@@ -142,7 +142,7 @@ def train(
         model = own.model if own else defaults.new_model(arch, dataset, split, sigma, **fields)
         params, limits = own and own.params, reading.limits
     say(f"Training {arch} on {len(split):,} examples of {dataset}, with {sj.devices.describe()}:")
-    say(options.settings_line(**dataclasses.asdict(chosen), seed=seed))
+    say(options.settings_line(**chosen.to_json(), seed=seed))
 
     info = {"dataset": defaults.dataset_name(dataset), "image_size": image_size}
     common: dict[str, Any] = {"params": params, "info": info | {"value_range": limits}}

@@ -80,8 +80,8 @@ def labels(
         problem = f"is none of the model's classes, {', '.join(classes[:10])}"
         raise sheet.error(int(result.argmin()), column, problem)
     if not known and len(found) >= 5 * len(classes):
-        for row in np.flatnonzero(np.bincount(result)[result] == 1):
-            slip = sheet.error(row, column, "occurs only here")
+        for lone in np.flatnonzero(np.bincount(result)[result] == 1).tolist():
+            slip = sheet.error(lone, column, "occurs only here")
             _checks.warn(f"{slip} Is it a slip? It becomes a class.")
     return result, classes
 

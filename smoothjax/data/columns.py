@@ -68,6 +68,9 @@ def assign(
         features = [places[key] for key in like["columns"]]
         text = [places[key] for key in like.get("categories", ())]
         held += [places[key] for key in like.get("fixed", ())]
+    elif like.get("column_names"):  # A user's model has names, and no record of how to read them.
+        features = [_find(sheet, keys, name) for name in like["column_names"]]
+        text = _text_columns(sheet, features, held)
     else:
         others = (place for place in range(len(keys)) if place not in (target, split, *dropped))
         features = [place for place in others if not _names_the_rows(sheet, place, keys[place])]

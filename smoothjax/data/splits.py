@@ -36,7 +36,7 @@ class Expected(NamedTuple):
     """
 
     input_shape: tuple[int, ...] | None = None
-    num_classes: int | Callable[[tuple[int, ...]], int] | None = None
+    num_classes: int | Callable[[tuple[int, ...]], int | None] | None = None
     classes: tuple[str, ...] | None = None
     image_size: int | None = None
     value_range: tuple[float, float] | None = None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from smoothjax import _checks, _sheets
 from smoothjax._sheets import Sheet
@@ -43,7 +44,7 @@ def load(source: Any, split: str, expected: Expected, options: Options, like: Ta
     if not len(sheet.cells):
         raise ValueError(f"{sheet.name} has no rows under its header.")
     roles = columns.assign(sheet, options.label, options.drop, options.fixed, like)
-    sheet, notes = _complete_rows(sheet, roles, like, kept["drop_missing"])
+    sheet, notes = _complete_rows(sheet, roles, like, bool(kept["drop_missing"]))
 
     numeric = [place for place in roles.features if place not in roles.text]
     numbers = numerals.read(sheet, numeric, options.decimal, like.get("decimal"))
@@ -162,3 +163,28 @@ def _input_shape(x: np.ndarray, expected: Expected) -> tuple[int, ...]:
     if shape and len(shape) == 3 and shape[2] == 1 and shape[0] * shape[1] == x.shape[1]:
         return shape
     return x.shape[1:]
+
+
+def as_frame(x: np.ndarray, table: Table, names: Sequence[str]) -> pd.DataFrame:
+    """The columns with these names, given rows that were read as `table` says."""
+    if "std" in table:
+        x = x * table["std"] + table["mean"]
+    found, start = {}, 0
+    for key in table["columns"]:
+        words = table["categories"].get(key)
+        cells = x[:, start : start + len(words or [key])]
+        found[key] = cells[:, 0] if words is None else _typed(words)[cells.argmax(1)]
+        if words is None and key in table["fixed"]:  # It may be a category's number.
+            is_whole = np.isclose(found[key], found[key].round(), 0, 1e-4)
+            found[key] = np.where(is_whole, found[key].round(), found[key])
+        start += cells.shape[1]
+    if lacking := [name for name in names if _sheets.key(name) not in found]:
+        raise ValueError(f"The table lacks the column {lacking[0]}, which the model needs.")
+    return pd.DataFrame({name: found[_sheets.key(name)] for name in names})
+
+
+def _typed(words: Sequence[str]) -> np.ndarray:
+    """Categories as pandas would have read them."""
+    if set(words) <= {"False", "True"}:
+        return np.array(words) == "True"
+    return np.array(words, object)

@@ -13,6 +13,8 @@ class Noise(abc.ABC):
     """Noise that is independent for each coordinate of the input.
 
     A vote's input is `perturb(x, sample(...))`. Noise that is simply added needs only `draw`.
+    To use one of your own, write a subclass with `norm`, `reach`, `draw`, `radius` and
+    `dissent_limit`, and pass it as `noise=`. Its certificates are as sound as its `radius`.
 
     Attributes:
         norm: The norm that its radii are in.

@@ -105,6 +105,7 @@ def _conditions(log: Log, one_tree: bool) -> dict[str, Any]:
     """All that is known of how a log was made, other than the seeds of its training and votes."""
     meta = log.meta or {}
     found = {"kind": log.kind, "noise": log.noise, **log.settings}
+    found.pop("schedule", None)  # It only saves votes.
     if meta.get("weight_sigma_origin") == "auto":
         found["weight_sigma"] = "auto"
     elif str(found.get("weight_sigma")).startswith("tree"):  # Each seed has its own tree.
@@ -158,7 +159,7 @@ def rows_of(sources: Sources, norm: str | None = None, dimension: int | None = N
         raise ValueError("A report needs at least one log.")
     if norm is not None:
         return [row._replace(logs=[g.in_norm(norm, dimension) for g in row.logs]) for row in rows]
-    found = {log.norm: log.name for row in rows for log in row.logs if log.kind != "predict"}
+    found = {log.norm: log.name for row in rows for log in row.logs if log.has_radius}
     if len(found) > 1:
         owners = " and ".join(f"{name} {norms.LABELS[own]}" for own, name in found.items())
         raise ValueError(f"The logs certify different norms: {owners}. Choose one with --norm.")

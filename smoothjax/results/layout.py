@@ -62,12 +62,12 @@ def _row(summary: Summary, grouped: bool, best: Sequence[float | None] = ()) -> 
     marks, cells = [False, False, *_each(summary, "past_cap")], list[Any]()
     for i, (value, spread, past) in enumerate(zip(_results(summary), spreads, marks, strict=True)):
         form = ".1%" if i else ".4f"
-        text = _cell(value, spread, form) + "*" * bool(past)
+        text = _cell(value, spread, form) + ("*" if past else "")
         tops = best and best[i] and _cell(value, form=form) == _cell(best[i], form=form)
         cells.append(Best(text) if tops else text)
     examples, sigma = summary["examples"], summary.get("sigma")
     return [
-        summary["label"] + " (unfinished)" * (summary["finished"] is False),
+        summary["label"] + (" (unfinished)" if summary["finished"] is False else ""),
         "-" if sigma is None else f"{sigma:g}",
         *[summary.get("count", "-")] * grouped,
         examples or "-",

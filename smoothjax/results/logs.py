@@ -6,24 +6,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from smoothjax import _checks, _files, _logits, _schemas
-from smoothjax.noise import named
+from smoothjax.noise import NOISES
+from smoothjax.procedures import PROCEDURES, Certify, Procedure
 from smoothjax.results import norms, parsing
-from smoothjax.results.decisions import ABSTAIN, Rule
 
 FORMAT_VERSION = 2
 PROBED_ROWS = 8  # on which a settings file records the logits of a user's model
-_FIELD = ("idx", "label", "predict", "radius", "correct", "time")
 _PROBES = ("model_probe", "model_probe_top")
-_VOTES = ("selected", "count", "runner_up_count", "n")
 _RADII = ("radius", "at_radius", "top_radius")
-COLUMNS = {
-    "certify": (*_FIELD, *_VOTES, "p_lower"),
-    "certify_at": (*_FIELD, "selected", "n", "at_radius"),
-    "certify_radii": (*_FIELD, "selected", "n", "top_radius"),
-    "predict": (*(name for name in _FIELD if name != "radius"), *_VOTES),
+# How the logs that record no schedule looked at their votes.
+_COARSE = {"fine_until": 0, "lead": None}
+_FIRST_SCHEDULES = {
+    "certify_at": {"growth": 1.5, "give_up": 0.01, "last_stake": 0} | _COARSE,
+    "certify_radii": {"growth": 1.15, "give_up": 0.05, "last_stake": 0.5} | _COARSE,
 }
 # Entries of the settings file that decide the rows. A resume or a merge needs them all equal.
 IDENTITY = (
@@ -54,7 +53,19 @@ def read_settings(log: Path) -> dict[str, Any] | None:
     path = settings_path(log)
     if not path.is_file():
         return None
-    return _files.read_versioned(path, FORMAT_VERSION, _schemas.LogSettings)
+    meta = _files.read_versioned(path, FORMAT_VERSION, _schemas.LogSettings)
+    if meta["kind"] in _FIRST_SCHEDULES:
+        meta["settings"].setdefault("schedule", _FIRST_SCHEDULES[meta["kind"]])
+    if meta["kind"] in PROCEDURES:
+        _files.validate(meta["settings"], PROCEDURES[meta["kind"]], path)
+    return meta
+
+
+def procedure_of(meta: Mapping[str, Any] | None) -> Procedure | None:
+    """The procedure that a settings file records, if this process knows its kind."""
+    if meta is None or meta["kind"] not in PROCEDURES:
+        return None
+    return msgspec.convert(meta["settings"], PROCEDURES[meta["kind"]])
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], *more: str) -> list[str]:
@@ -130,11 +141,24 @@ class Log:
 
     @property
     def kind(self) -> str:
-        """One of "certify", "certify_at", "certify_radii" and "predict"."""
-        for kind, column in (("certify_at", "at_radius"), ("certify_radii", "top_radius")):
-            if column in self.columns or (self.meta and self.meta["kind"] == kind):
-                return kind
-        return "certify" if "radius" in self.columns else "predict"
+        """The procedure's name, such as "certify". Without settings, the columns tell it."""
+        if self.meta:
+            return self.meta["kind"]
+        own = set(self.columns) | {"selected", "n"}
+        early = (
+            kind for kind, cls in PROCEDURES.items() if cls.stops_early and set(cls.columns) <= own
+        )
+        return next(early, "certify" if self.has_radius else "predict")
+
+    @property
+    def has_radius(self) -> bool:
+        """Whether its rows have radii, and not only predictions."""
+        return "radius" in self.columns
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it answers for every radius, and so has an average radius."""
+        return self.has_radius and self.radii is None
 
     @property
     def noise(self) -> str:
@@ -156,7 +180,7 @@ class Log:
         it as `dimension` if the log does not record it.
         """
         meta, _ = self.meta or {}, _checks.one_of("norm", norm, norms.LABELS)
-        if norm == self.norm or self.kind == "predict":
+        if norm == self.norm or not self.has_radius:
             return self
         size = meta.get("input_size") or norms.INPUT_SIZES.get(meta.get("dataset", ""))
         if dimension is not None and _checks.whole("dimension", dimension) != (size or dimension):
@@ -177,31 +201,33 @@ class Log:
             converted=(source, before * factor),
         )
 
-    def radius_of(self, rule: Rule, count: Any, other: Any) -> tuple[np.ndarray, np.ndarray]:
-        """`rule.apply` under this log's noise, in its norm."""
-        radius, p_lower = rule.apply(count, other, self.settings["sigma"], named(self.noise))
-        return radius * (self.converted[1] if self.converted else 1), p_lower
-
     @property
     def radii(self) -> list[float] | None:
         """The only radii that a log with early stopping answers for; None for any other log."""
-        if self.kind == "certify_at":
-            return [self.settings["radius"]] if "radius" in self.settings else []
-        if self.kind != "certify_radii":
-            return None
-        if self.meta:
-            return self.settings["radii"]
-        return np.union1d(self["radius"][self["predict"] != ABSTAIN], self["top_radius"]).tolist()
+        return PROCEDURES.get(self.kind, Procedure).only_radii(self.settings, self.columns)
 
     @property
     def settings(self) -> dict[str, Any]:
         """What is known of sigma, n, alpha and so on."""
         if self.meta:
             return self.meta["settings"]
-        known = {"certify_at": {"radius": "at_radius"}, "certify_radii": {}}.get(
-            self.kind, {"n": "n"}
-        )
-        return {k: self[c][0].item() for k, c in known.items() if c in self.columns and len(self)}
+        if len(self) and "at_radius" in self.columns:
+            return {"radius": self["at_radius"][0].item()}
+        same_n = len(self) and "n" in self.columns and not PROCEDURES[self.kind].stops_early
+        return {"n": self["n"][0].item()} if same_n else {}
+
+    @property
+    def cap(self) -> float | None:
+        """The radius of a unanimous vote, if its procedure and its noise are known."""
+        procedure = procedure_of(self.meta)
+        if procedure is None or self.noise not in NOISES:
+            return None
+        cap = procedure.cap(self.settings["sigma"], NOISES[self.noise])
+        return cap and cap * self._factor
+
+    @property
+    def _factor(self) -> float:
+        return self.converted[1] if self.converted else 1
 
     @property
     def planned(self) -> int | None:
@@ -216,11 +242,10 @@ class Log:
         return len(self) == self.planned if self.meta else None
 
     @property
-    def rule(self) -> Rule | None:
+    def rule(self) -> Certify | None:
         """How counts became radii, for our own `certify` logs."""
-        if not self.meta or self.kind != "certify":
-            return None
-        return Rule(*(self.settings[name] for name in Rule._fields))
+        procedure = procedure_of(self.meta)
+        return procedure if isinstance(procedure, Certify) else None
 
     def recompute(self, formula: str | None = None, alpha: float | None = None) -> "Log":
         """The same votes under another formula or alpha. Choose them for all inputs at once."""
@@ -229,17 +254,17 @@ class Log:
                 f"{self.name}: radii can be recomputed only for a smoothjax certify log with its "
                 "vote counts and its settings file."
             )
+        if self.noise not in NOISES:
+            raise ValueError(
+                f"{self.name} has the noise {self.noise}, whose radii are not known here."
+            )
         changes: dict[str, Any] = {"formula": formula, "alpha": alpha}
         changes = {name: value for name, value in changes.items() if value is not None}
-        rule = self.rule._replace(**changes).checked(named(self.noise))
-        radius, p_lower = self.radius_of(rule, self["count"], self["runner_up_count"])
-        predict = np.where(radius > 0, self["selected"], ABSTAIN)
-        columns = self.columns | {
-            "radius": radius,
-            "p_lower": p_lower,
-            "predict": predict,
-            "correct": predict == self["label"],
-        }
+        rule, sigma = dataclasses.replace(self.rule, **changes), self.settings["sigma"]
+        rule.check(sigma, NOISES[self.noise])
+        columns = self.columns | rule.judge(self.columns, sigma, NOISES[self.noise])
+        columns["radius"] = self._factor * columns["radius"]
+        columns["correct"] = columns["predict"] == self["label"]
         before = {name: self.settings[name] for name in changes} | self.meta.get("recomputed", {})
         meta = self.meta | {"settings": self.settings | changes, "recomputed": before}
         return dataclasses.replace(self, columns=columns, meta=meta)
@@ -248,8 +273,10 @@ class Log:
 def read_log(path: _files.PathLike) -> Log:
     """Read one of our logs or one from the field's scripts, also after a spreadsheet saved it."""
     path = Path(path)
-    columns, cut_off = parsing.parse(path)
     meta = read_settings(path)
+    columns, cut_off = parsing.parse(
+        path, PROCEDURES.get(meta["kind"], Procedure).columns if meta else {}
+    )
     if meta and (strays := np.setdiff1d(columns["idx"], planned_indices(meta))).size:
         raise ValueError(
             f"{path} has a row for idx {strays[0]}, which {settings_path(path).name} does not "
@@ -271,7 +298,8 @@ def merge_logs(logs: Sequence[Log]) -> Log:
             changed = differences(first.meta, log.meta | seed)
         else:
             changed = _files.differences(first.settings, log.settings)
-        changed += ["their norms differ"] * (log.norm != first.norm)
+        if log.norm != first.norm:
+            changed.append("their norms differ")
         if changed:
             raise ValueError(f"{log.name} does not belong with {first.name}: {'; '.join(changed)}.")
     for a, b in itertools.combinations(logs, 2):

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from smoothjax import _checks
-from smoothjax.results import confidence, norms
-from smoothjax.results.decisions import ABSTAIN
+from smoothjax.procedures import PROCEDURES, Procedure
+from smoothjax.results import norms
 from smoothjax.results.logs import Log
+from smoothjax.statistics import confidence
+from smoothjax.statistics.decisions import ABSTAIN
 
 DEFAULT_RADII = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)
 _LINF_RADII = tuple(levels / 255 for levels in (0, 1, 2, 4, 8, 16))
@@ -22,7 +24,7 @@ def certified_accuracy(log: Log, radii: Sequence[float] | np.ndarray) -> np.ndar
     NaN where the log cannot tell: one with early stopping answers for its own radii only.
     """
     wanted = np.asarray(radii, np.float64)
-    if log.kind == "predict" or not len(log):
+    if not log.has_radius or not len(log):
         return np.full(wanted.shape, np.nan)
     ordered, own = np.sort(log["radius"][log["correct"]]), np.array(log.radii or [np.nan])
     if log.radii is not None:  # 3 * 0.1 stands for 0.3.
@@ -34,7 +36,7 @@ def certified_accuracy(log: Log, radii: Sequence[float] | np.ndarray) -> np.ndar
 
 def average_radius(log: Log) -> float | None:
     """ACR: the mean of `correct * radius`. Only a full `certify` log has one."""
-    if log.kind != "certify" or not len(log):
+    if not log.is_full or not len(log):
         return None
     return float(np.mean(log["radius"] * log["correct"]))
 
@@ -45,10 +47,10 @@ def envelope(logs: Sequence[Log], radii: Sequence[float] | np.ndarray) -> np.nda
 
 
 def radius_cap(log: Log) -> float | None:
-    """The radius of a unanimous vote. Without settings, the largest radius if it recurs."""
-    if rule := log.rule:
-        return float(log.radius_of(rule, rule.n, 0)[0])
-    if log.kind != "certify" or not len(log):
+    """The radius of a unanimous vote. Where that is not known, the largest radius if it recurs."""
+    if (cap := log.cap) is not None:
+        return cap
+    if not log.is_full or not len(log):
         return None
     largest = float(log["radius"].max())
     return largest if largest and np.count_nonzero(log["radius"] == largest) > 1 else None
@@ -71,7 +73,7 @@ def default_radii(logs: Sequence[Log]) -> list[float]:
     """The field's usual radii, and those of any logs with early stopping."""
     own = {radius for log in logs for radius in log.radii or ()}
     usual = _LINF_RADII if any(log.norm == "linf" for log in logs) else DEFAULT_RADII
-    return sorted(own | set(usual if any(log.kind == "certify" for log in logs) else ()))
+    return sorted(own | set(usual if any(log.is_full for log in logs) else ()))
 
 
 def units(log: Log) -> str:
@@ -148,8 +150,8 @@ def _notes(log: Log) -> list[str]:
     if before := (log.meta or {}).get("recomputed"):
         changes = (f"{k}={log.settings[k]} (the run had {old})" for k, old in before.items())
         notes.append(f"Radii recomputed from the stored votes with {' and '.join(changes)}.")
-    if log.kind == "certify_radii":
-        notes.append("Stopped early: inputs whose selected class is wrong count as abstentions.")
+    if note := PROCEDURES.get(log.kind, Procedure).note:
+        notes.append(note)
     if log.meta and log.meta["shard"][1] > 1:
         notes.append(
             "Shard {}/{} of a larger run; join them with `smoothjax report --merge`.".format(

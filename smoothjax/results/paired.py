@@ -13,7 +13,7 @@ from smoothjax.results.logs import Log
 
 def can_compare(first: Log, second: Log) -> bool:
     """Whether `compare` takes them."""
-    with_radii = "predict" not in (first.kind, second.kind) and first.norm == second.norm
+    with_radii = first.has_radius and second.has_radius and first.norm == second.norm
     return with_radii and len(first) > 1 and metrics.on_the_same_inputs([first, second])
 
 
@@ -47,7 +47,7 @@ def compare(
             np.clip([centre - half, centre + half], -1, 1).tolist() if answered else None
         )
     found = {"baseline": first.name, "radii": radii, "acr": None, "acr_interval": None}
-    if first.kind == second.kind == "certify":
+    if first.is_full and second.is_full:
         gains = reached[1].clip(0) - reached[0].clip(0)
         half = special.stdtrit(size - 1, (1 + level) / 2) * gains.std(ddof=1) / np.sqrt(size)
         mean = float(gains.mean())

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +23,8 @@ _INTEGER = re.compile(r"([+-]?[0-9]{1,18})([.,](0{0,2}|0{4,}))?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:([,.' \u00a0\u202f])[0-9]{3}){1,5}")
 
 
-def parse(path: Path) -> tuple[dict[str, np.ndarray], bool]:
-    """The known columns, and whether an incomplete last line was left out."""
+def parse(path: Path, more: Mapping[str, type]) -> tuple[dict[str, np.ndarray], bool]:
+    """The usual columns and any `more`, and whether an incomplete last line was left out."""
     sheet = _sheets.read(path, header=True, comments=True)
     header = [_sheets.key(name) for name in sheet.header or ()]
     if lacking := [name for name in _REQUIRED if name not in header]:
@@ -37,9 +38,13 @@ def parse(path: Path) -> tuple[dict[str, np.ndarray], bool]:
 
     header = _with_radius(header, path)
     table = _Table(sheet, header)
-    columns = {name: table.integers(name) for name in _INTEGERS if name in header}
+    known = dict.fromkeys(_INTEGERS, int) | dict.fromkeys(_REALS, float) | dict(more)
+    types = {name: kind for name, kind in known.items() if name in header}
+    columns = {name: table.integers(name) for name in types if types[name] is not float}
     columns["correct"] = table.truths("correct")
-    columns |= {name: table.reals(name, columns["correct"]) for name in _REALS if name in header}
+    columns |= {
+        name: table.reals(name, columns["correct"]) for name in types if types[name] is float
+    }
     if "norm" in header and (norm := table.norm()):
         columns["norm"] = np.full(len(sheet.cells), norm)
     table.check(columns)
@@ -113,7 +118,7 @@ class _Table:
             value = float(cell.replace(",", ".")) if _REAL.fullmatch(cell) else math.nan
             if column == "radius" and value == -1 and not correct[row]:
                 value = 0  # Some scripts mark a row without a certificate so.
-            if not 0 <= value < math.inf:
+            if not math.isfinite(value) or (value < 0 and column in _REALS):
                 raise self.fail(row, column, "not a finite number of 0 or more (NaN is no result)")
             if "," in cell and len(self.decimal_marks) > 1:
                 raise self.fail(row, column, "but other rows have decimal points")

@@ -101,7 +101,7 @@ def style_accuracy(axes: Axes, title: str = "", xlabel: str = "L2 radius") -> No
 def _label(row: groups.Row) -> str:
     sigma = f", σ = {row.sigma:g}" if row.sigma is not None else ""
     count = f" ({len(row.logs)} logs)" if len(row.logs) > 1 else ""
-    return row.name + sigma + count + " (unfinished)" * row.unfinished
+    return row.name + sigma + count + (" (unfinished)" if row.unfinished else "")
 
 
 def band(row: groups.Row, radii: np.ndarray, level: float = 0.95) -> np.ndarray:
@@ -153,8 +153,8 @@ def explain_caps(axes: Axes) -> None:
 
 
 def _radius_label(log: Log) -> str:
-    standardized = "standard deviations" in metrics.units(log)
-    return f"{norms.LABELS[log.norm]} radius" + ", in standard deviations" * standardized
+    unit = ", in standard deviations" if "standard deviations" in metrics.units(log) else ""
+    return f"{norms.LABELS[log.norm]} radius{unit}"
 
 
 def plot_curves(
@@ -173,7 +173,7 @@ def plot_curves(
     """
     rows = groups.rows_of(logs, norm, dimension)
     opened = [log for row in rows for log in row.logs]
-    if blind := [log.name for log in opened if log.kind == "predict"]:
+    if blind := [log.name for log in opened if not log.has_radius]:
         raise ValueError(f"{blind[0]} is a predict log: it has no radii to plot.")
     figure, axes = panels(width=6.4)
     figure.set_figheight(4 + 0.12 * len(rows))

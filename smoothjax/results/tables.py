@@ -92,4 +92,4 @@ def render(rows: Sequence[Sequence[object]], style: str = "text", notes: Sequenc
         colalign=["left"],
     )
     below = [note.format(escape(text, style)) for text in notes]
-    return "\n".join([table, *[""] * bool(below), *below]) + "\n"
+    return "\n".join([table, "", *below] if below else [table]) + "\n"

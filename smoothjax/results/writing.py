@@ -1,10 +1,13 @@
 """Appending to a log so that it survives any interruption."""
 
+import base64
 import contextlib
 import hashlib
+import io
 import json
 import os
 import warnings
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from smoothjax import _checks, _files, _schemas, _signals
+from smoothjax.procedures import PROCEDURES
 from smoothjax.results import logs, parsing
 
 
@@ -19,29 +23,37 @@ class LogWriter:
     """A log, its settings file, and the partial counts of the block in progress.
 
     Constructing one only reads: it finds how many planned rows are `done`, or refuses a file
-    that another run wrote. The caller holds the lock.
+    that another run wrote, or one for which the caller knows an `obstacle`. The caller holds
+    the lock.
     """
 
-    def __init__(self, path: Path, meta: dict[str, Any], overwrite: bool) -> None:
+    def __init__(
+        self, path: Path, meta: dict[str, Any], overwrite: bool, obstacle: str | None = None
+    ) -> None:
         self.path, self.meta, self._overwrite = path, meta, overwrite
         self._partial = path.with_name(path.name + ".partial")
-        # A table that has lost its settings file must not pass for L2.
-        self._names = (*logs.COLUMNS[meta["kind"]], *["norm"] * (meta.get("norm", "l2") != "l2"))
+        procedure = PROCEDURES[meta["kind"]]
+        radius = ["radius"] if procedure.has_radius else []
+        self._names = ["idx", "label", "predict", *radius, "correct", "time", *procedure.columns]
+        if meta["norm"] != "l2":  # A table that has lost its settings file must not pass for L2.
+            self._names.append("norm")
         self._header = "\t".join(self._names).encode() + b"\n"
         self.done, self._size = 0, 0
         if not _holds_a_run(path, overwrite):
             return
         stored = logs.read_settings(path)
         changed = logs.differences(stored, meta, "shard") if stored else ["it has no settings file"]
-        if changed or not stored:
-            raise self.refusal("; ".join(changed))
-        self.meta = stored
+        if changed or obstacle:
+            raise self.refusal(obstacle or "; ".join(changed))
+        # As it was written, since the name of the run in its partial counts follows from that.
+        self.meta = json.loads(logs.settings_path(path).read_text("utf-8-sig"))
         content = path.read_bytes()
         if not content.startswith(self._header):
             raise self.refusal("its header has been changed")
         self._size = content.rfind(b"\n") + 1  # A cut-off line is written again.
         self.done = content.count(b"\n") - 1
-        found = self.read()["idx"]
+        with warnings.catch_warnings(action="ignore", category=_checks.SmoothjaxWarning):
+            found = parsing.parse(path, {})[0]["idx"][: self.done]
         if len(found) != self.done or not np.array_equal(
             found, logs.planned_indices(meta)[: self.done]
         ):
@@ -56,12 +68,6 @@ class LogWriter:
     def settings_to_resume(path: Path, overwrite: bool) -> dict[str, Any] | None:
         """The settings of the run that a writer would go on with, if there is one."""
         return logs.read_settings(path) if _holds_a_run(path, overwrite) else None
-
-    def read(self) -> logs.Log:
-        """The rows that are done."""
-        with warnings.catch_warnings(action="ignore", category=_checks.SmoothjaxWarning):
-            columns, _ = parsing.parse(self.path)
-        return logs.Log(str(self.path), {k: v[: self.done] for k, v in columns.items()}, self.meta)
 
     def refusal(self, reason: str) -> ValueError:
         """The error for a file that another run wrote."""
@@ -117,22 +123,36 @@ class LogWriter:
 
     def save_partial(self, state: dict[str, Any]) -> None:
         """Record the progress of the block that follows the rows written."""
-        _files.write_json(self._partial, {"run": self._run, "done": self.done, "state": state})
+        stages = [(made.tolist(), _packed(tally)) for made, tally in state["stages"]]
+        content = {"run": self._run, "done": self.done, "state": state | {"stages": stages}}
+        _files.write_json(self._partial, content)
 
     def load_partial(self) -> dict[str, Any] | None:
         """What `save_partial` recorded, if it is about this run's next block."""
         try:
             saved = json.loads(self._partial.read_bytes())
             _files.validate(saved, _schemas.PartialCounts, self._partial)
-            for _, counts in saved["state"]["stages"]:
-                np.array(counts, int)  # Ragged rows are refused here.
+            stages = [
+                (np.array(made), _unpacked(tally)) for made, tally in saved["state"]["stages"]
+            ]
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, RecursionError) as error:
+        except (OSError, ValueError, EOFError, RecursionError, zlib.error) as error:
             _checks.warn(f"The counts in {self._partial} are unusable, so are drawn again: {error}")
             return None
         ours = self._size and (saved["run"], saved["done"]) == (self._run, self.done)
-        return saved["state"] if ours else None
+        return saved["state"] | {"stages": stages} if ours else None
+
+
+def _packed(array: np.ndarray) -> str:
+    np.save(file := io.BytesIO(), array)
+    return base64.b64encode(zlib.compress(file.getvalue(), 1)).decode()
+
+
+def _unpacked(stored: str | list[list[int]]) -> np.ndarray:
+    if isinstance(stored, list):  # Up to release 0.2, counts were written out.
+        return np.array(stored, np.int64)
+    return np.load(io.BytesIO(zlib.decompress(base64.b64decode(stored))))
 
 
 def _holds_a_run(path: Path, overwrite: bool) -> bool:

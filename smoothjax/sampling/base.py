@@ -1,4 +1,4 @@
-"""What a sampler is, and how logits become votes."""
+"""What a sampler is."""
 
 import abc
 from collections.abc import Callable
@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from smoothjax._types import Counts, Inputs, Keys
+from smoothjax._types import Inputs, Keys
 from smoothjax.backend.policy import Layout, Policy
 from smoothjax.sampling.noisy import NoisyModel, Operands
+from smoothjax.sampling.tallies import Tally
 
-# (a key for each draw, which draws count) -> the block's votes
-Step = Callable[[Keys, jax.Array], Counts]
+# (a key for each draw, which draws count) -> the block's tally
+Step = Callable[[Keys, jax.Array], jax.Array]
 
 
 class Sampler(abc.ABC):
@@ -60,14 +61,10 @@ class Sampler(abc.ABC):
         """Whatever can be computed once for all inputs."""
 
     @abc.abstractmethod
-    def bind(self, prepared: Any, x: Inputs, ids: jax.Array) -> Step:
+    def bind(self, prepared: Any, x: Inputs, ids: jax.Array, tally: Tally) -> Step:
         """The step for a block. `ids` numbers its inputs, and is -1 for padding at the end."""
 
 
-def tally(keys: Keys, logits_of: Callable[[jax.Array], jax.Array], live: jax.Array) -> Counts:
-    """Counts of one vote for each of `keys` where `live`. A NaN logit votes for no class."""
-    logits = logits_of(keys[0])[None] if len(keys) == 1 else jax.vmap(logits_of)(keys)
-    valid = live[:, None] & ~jnp.isnan(logits).any(-1)
-    winner = jnp.where(valid, jnp.argmax(logits, -1), -1)
-    classes = jnp.arange(logits.shape[-1], dtype=winner.dtype)
-    return (winner[..., None] == classes[None, None]).sum(0, dtype=jnp.int32)
+def for_each(keys: Keys, logits_of: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """`vmap` over the keys. One key goes without, which keeps a convolution's plain form."""
+    return logits_of(keys[0])[None] if len(keys) == 1 else jax.vmap(logits_of)(keys)

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax._types import Counts, Inputs, Key
-from smoothjax.backend import compiling, devices
+from smoothjax import devices
+from smoothjax._types import Inputs, Key
+from smoothjax.backend import compiling, parallel
 from smoothjax.backend.policy import Policy, Workload
 from smoothjax.sampling.base import Sampler
 from smoothjax.sampling.noisy import Operands
+from smoothjax.sampling.tallies import Tally
 
 
 @jax.tree_util.register_static
@@ -22,8 +24,9 @@ class VoteLoop:
 
     sampler: Sampler
     precision: str
-    num_classes: int
-    draws: int  # a step
+    tally: Tally
+    tally_shape: tuple[int, ...]  # for one input
+    draws_per_step: int
 
 
 class Block(NamedTuple):
@@ -36,27 +39,25 @@ class Block(NamedTuple):
     ids: Any
 
 
-def count(span: jax.Array, block: Block) -> Counts:
-    """Counts of the draws numbered `span[0]` up to `span[1]`.
+def count(span: jax.Array, block: Block) -> tuple[jax.Array, jax.Array]:
+    """The tally of the draws in a span, and 1 for each input that the sampler declines.
 
-    Draw i comes from `fold_in(key, i)` alone, so it does not matter how a range is cut up.
-    An input that the sampler declines gets negative counts.
+    A span is (start, stop, the start of its chunk). Draw i comes from `fold_in(key, i)` alone, so
+    it does not matter how a range is cut up.
     """
-    loop = block.loop
+    loop, size, (start, stop, origin) = block.loop, block.loop.draws_per_step, span
     with jax.default_matmul_precision(loop.precision):
-        step = loop.sampler.bind(block.prepared, block.x, block.ids)
+        step = loop.sampler.bind(block.prepared, block.x, block.ids, loop.tally)
 
-        def add(t: jax.Array, counts: jax.Array) -> jax.Array:
-            index = span[0] + t * loop.draws + jnp.arange(loop.draws, dtype=jnp.int32)
+        def add(t: jax.Array, total: jax.Array) -> jax.Array:
+            index = start + t * size + jnp.arange(size, dtype=jnp.int32)
             keys = jax.vmap(jax.random.fold_in, (None, 0))(block.key, index)
-            return counts + step(keys, index < span[1])
+            return loop.tally.add_step(total, step(keys, index < stop), index[0] - origin)
 
-        steps = (span[1] - span[0] + loop.draws - 1) // loop.draws
-        zeros = jnp.zeros((len(block.x), loop.num_classes), jnp.int32)
-        counts = jax.lax.fori_loop(jnp.int32(0), steps, add, zeros)
-        if not loop.sampler.may_decline:
-            return counts
-        return jnp.where(loop.sampler.declines(block.prepared, block.x)[:, None], -1, counts)
+        dtype = float if loop.tally.keeps_draws else jnp.int32
+        zeros = jnp.zeros((len(block.x), *loop.tally_shape), dtype)
+        total = jax.lax.fori_loop(jnp.int32(0), (stop - start + size - 1) // size, add, zeros)
+        return total, loop.sampler.declines(block.prepared, block.x).astype(jnp.int32)
 
 
 @jax.tree_util.register_static
@@ -76,39 +77,39 @@ def _prepare(static: _Static, operands: Operands) -> Any:
         return static.sampler.prepare(operands)
 
 
-def _count_on_all_devices(span: jax.Array, block: Block) -> Counts:
-    return devices.total(count(span, block))
+def _count_on_all_devices(span: jax.Array, block: Block) -> Any:
+    return parallel.total(count(span, block))
 
 
 def _parallel(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    """`devices.parallel`, for a function of a device's own array and further common ones."""
-    return devices.parallel(lambda own, common: function(own, *common))
+    """`parallel.on_devices`, for a function of a device's own array and further common ones."""
+    return parallel.on_devices(lambda own, common: function(own, *common))
 
 
-def compile_count(policy: Policy, work: Workload, block: Block) -> Callable[[Any, Block], Counts]:
-    """`(spans, block) -> counts`, given a range of draws for each of the policy's workers.
+def compile_count(policy: Policy, work: Workload, block: Block) -> Callable[[Any, Block], Any]:
+    """`count` in NumPy, given a span for each of the policy's workers.
 
     Workers take ranges of draws, not of inputs, so no count needs to divide by theirs.
     """
     if devices.count() > 1:
         structure = jax.tree.structure((0, block))
         across = compiling.for_structure(_count_on_all_devices, structure, _parallel)
-        return lambda spans, block: np.array(
-            across(spans[devices.local_ranks()], jax.tree.leaves(block)), int
+        return lambda spans, block: map(
+            np.array, across(spans[devices.local_ranks()], jax.tree.leaves(block))
         )
     # Compiling here keeps tracing on the caller's thread, where the caller's JAX settings hold.
-    program = policy.compile(count, work, np.zeros(2, np.int32), block)
+    program = policy.compile(count, work, np.zeros(3, np.int32), block)
 
-    def on_cores(spans: np.ndarray, block: Block) -> Counts:
+    def on_cores(spans: np.ndarray, block: Block) -> Any:
         jobs = spans[spans[:, 1] > spans[:, 0]]
-        parts = devices.on_cores(lambda span: np.asarray(program(span, block)), jobs)
-        return sum(part.astype(np.int64) for part in parts)
+        parts = parallel.on_cores(lambda span: [*map(np.asarray, program(span, block))], jobs)
+        return sum(total for total, _ in parts), parts[0][1]
 
     return on_cores
 
 
 def spans(draws: range, step: int, parts: int) -> np.ndarray:
-    """`draws` in `parts` ranges of whole steps, as rows of (start, stop)."""
+    """`draws` in `parts` spans of whole steps."""
     steps = -(-len(draws) // step)
     edges = np.minimum(draws.start + -(-steps * np.arange(parts + 1) // parts) * step, draws.stop)
-    return np.stack([edges[:-1], edges[1:]], 1).astype(np.int32)
+    return np.stack([edges[:-1], edges[1:], np.full(parts, draws.start)], 1).astype(np.int32)

@@ -23,7 +23,7 @@ class Explanation(NamedTuple):
     input_shortcut: bool
 
     def __str__(self) -> str:
-        shortcut = ", with the first-layer shortcut" * self.input_shortcut
+        shortcut = ", with the first-layer shortcut" if self.input_shortcut else ""
         lines = [f'The sampler is "{self.sampler}"{shortcut}.']
         lines += [f"{name}: fast" for name in self.fast]
         lines += [f"{name}: explicit, because {why}" for name, why in self.explicit.items()]

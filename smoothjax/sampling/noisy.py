@@ -41,7 +41,12 @@ class NoisyForward:
 
     forward: Forward
     weight_noise: WeightNoise
-    input_noise: Noise
+    input_noise: Noise = dataclasses.field(compare=False)
+    _noise_id: int = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        # A user's noise may lack a hash, or have one that hides what its draws depend on.
+        object.__setattr__(self, "_noise_id", id(self.input_noise))
 
     def prepare(self, operands: Operands) -> Prepared:
         """What all draws share."""

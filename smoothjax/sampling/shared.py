@@ -14,8 +14,9 @@ import jax.numpy as jnp
 
 from smoothjax._types import Inputs, Key, Logits
 from smoothjax.backend.policy import Layout, Policy, even_block
-from smoothjax.sampling.base import Sampler, Step, tally
+from smoothjax.sampling.base import Sampler, Step, for_each
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands, Prepared
+from smoothjax.sampling.tallies import Tally
 
 _FEW_VOTES = 1024  # Up to here, padding a block costs less than compiling for its size.
 
@@ -80,8 +81,9 @@ class Shared(Sampler):
             lambda i, found: found.at[i].set(tuned(*arrays, tiles[i])),
             jnp.zeros((len(tiles), *one.shape), one.dtype),
         )
-        return logits.reshape(-1, one.shape[-1])[: len(x)]
+        return logits.reshape(-1, *one.shape[1:])[: len(x)]
 
-    def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
+    def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array, tally: Tally) -> Step:
         used = (ids >= 0).sum()
-        return lambda keys, live: tally(keys, lambda k: self.logits(prepared, k, x, used), live)
+        vote = functools.partial(self.logits, prepared, x=x, used=used)
+        return lambda keys, live: tally.of(for_each(keys, vote), live)

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from smoothjax import devices, inputs
 from smoothjax._types import Key
-from smoothjax.backend import devices
-from smoothjax.sampling import inputs
 
 EVERYONE = 2**30  # A group size that holds all inputs.
 

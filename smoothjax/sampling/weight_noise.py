@@ -15,7 +15,7 @@ from smoothjax._types import Key, Model, Params, Scales, Weights, WeightSigma
 from smoothjax.adapters.classifier import widened
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.backend.cpu_rewrites import generated_once
-from smoothjax.noise.levels import Level
+from smoothjax.noise.levels import Level, parse_level
 
 
 @standard_promotion
@@ -65,14 +65,28 @@ def is_vector(path: _trees.Path, leaf: Any, output_axis: int) -> bool:
     return np.ndim(leaf) < 2 or (output_axis == 0 and path[-1] == "bias")
 
 
-def level_to_sigma(
-    level: Level, model: Model, params: Params, output_axis: int | None = None
-) -> WeightSigma:
+def level_to_sigma(level: Level, model: Model, params: Params) -> WeightSigma:
     """The `weight_sigma` argument that `level` stands for, given `certify`'s other two."""
     if not isinstance(level, str):
         return level
     weights = adapters.adapt(model, params).noisy
-    return relative_sigma(weights, float(level[:-1]) / 100, output_axis)
+    return relative_sigma(weights, float(level[:-1]) / 100)
+
+
+def scales_for(weight_sigma: WeightSigma, classifier: adapters.Classifier) -> Scales:
+    """Each weight's level, given `certify`'s argument."""
+    if isinstance(weight_sigma, str):
+        weight_sigma = parse_level(weight_sigma)
+    if not classifier.shows_weights and (
+        isinstance(weight_sigma, str) or any(map(np.any, jax.tree.leaves(weight_sigma)))
+    ):
+        raise ValueError(
+            "The model is a black box, which shows no weights, so it cannot have weight noise. "
+            "Leave weight_sigma at 0."
+        )
+    if isinstance(weight_sigma, str):
+        weight_sigma = relative_sigma(classifier.noisy, float(weight_sigma[:-1]) / 100)
+    return resolve_scales(weight_sigma, classifier.paths, classifier.weights)
 
 
 def safe_sqrt(x: jax.Array) -> jax.Array:

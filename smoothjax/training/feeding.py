@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from smoothjax import devices
 from smoothjax._types import Key, Params
-from smoothjax.backend import devices, policy
+from smoothjax.backend import parallel, policy
 from smoothjax.data.splits import ArraySplit, prefetch
 from smoothjax.training.penalties import Penalty
 from smoothjax.training.step import Piece, State, Stepper
@@ -34,13 +35,13 @@ class Feeder:
 
     def run(self, state: State, total: int, key: Key, order_key: Key) -> Iterator[State]:
         """Step up to `total`, yielding the state every few seconds and at each epoch's end."""
-        state, key = devices.replicate((state, key))
+        state, key = parallel.replicate((state, key))
         seed, split = tuple(jax.random.key_data(order_key).tolist()), self.split
         looped = self.policy.loops_are_fast(self.stepper.start.workload)
         looped &= self.stepper.pieces == devices.count()
         if looped and isinstance(split, ArraySplit) and split.x.nbytes <= self.policy.memory // 4:
             return self._resident(
-                devices.replicate((split.x, split.labels, self.stepper.start.targets)),
+                parallel.replicate((split.x, split.labels, self.stepper.start.targets)),
                 state,
                 total,
                 key,
@@ -95,7 +96,7 @@ class Feeder:
 
             return jax.lax.fori_loop(0, steps, one, state)
 
-        return devices.parallel(run)
+        return parallel.on_devices(run)
 
     def _streamed(
         self, state: State, total: int, key: Key, seed: tuple[int, ...]
@@ -116,7 +117,7 @@ class Feeder:
             targets = jax.tree.map(lambda rates: rates[rows], stepper.start.targets)
             return Piece(x, self.split.labels[rows], self.positions, targets)
 
-        zeros = devices.replicate(jax.tree.map(np.zeros_like, state.variables["params"]))
+        zeros = parallel.replicate(jax.tree.map(np.zeros_like, state.variables["params"]))
         for step, batch in enumerate(prefetch(load, requests()), start):
             extras = [
                 self.penalty_gradient(penalty, state, key)
@@ -135,7 +136,7 @@ class Feeder:
         gradient = functools.partial(self.stepper.penalty_gradient, penalty)
         if devices.count() == 1:
             return self._compiled(id(penalty), gradient, state, key)(state, key)
-        across = devices.parallel(lambda _, common: gradient(*common))
+        across = parallel.on_devices(lambda _, common: gradient(*common))
         return self._programs.setdefault(id(penalty), across)(self.positions, (state, key))
 
     def _compiled(self, name: Any, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -151,13 +152,13 @@ class Feeder:
             state, key, extras = common
             return self.stepper.update(state, key, extras, piece)
 
-        return devices.parallel(update)
+        return parallel.on_devices(update)
 
     def _in_pieces(self, batch: Piece, state: State, key: Key, extras: list[Params]) -> State:
         """A step on one device: a gradient call for each piece, one a core, then the update."""
         pieces = [jax.tree.map(operator.itemgetter(i), batch) for i in range(len(batch.y))]
         gradient = self._compiled("gradient", self._flat_gradient, state, key, pieces[0])
-        results = devices.on_cores(
+        results = parallel.on_cores(
             lambda piece: jax.block_until_ready(gradient(state, key, piece)), pieces
         )
         return self._finish(state, results, extras)

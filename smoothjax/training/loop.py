@@ -10,7 +10,17 @@ import jax
 import numpy as np
 import optax
 
-from smoothjax import _checks, _files, _reporting, _schemas, _signals, _trees, adapters
+from smoothjax import (
+    _checks,
+    _files,
+    _reporting,
+    _schemas,
+    _signals,
+    _trees,
+    adapters,
+    devices,
+    inputs,
+)
 from smoothjax._progress import progress_bar
 from smoothjax._types import (
     Data,
@@ -20,12 +30,10 @@ from smoothjax._types import (
     Variables,
     WeightSigma,
 )
-from smoothjax.backend import devices
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.checkpoints.folders import save_model
 from smoothjax.data import overlap
 from smoothjax.data.splits import ArraySplit, as_split
-from smoothjax.sampling import inputs
 from smoothjax.training import probes, resume, teacher
 from smoothjax.training.feeding import Feeder
 from smoothjax.training.objectives import Objective
@@ -121,10 +129,9 @@ def train(
         )
     custom = Custom(objective, optimizer, penalties, weight_sigma)
     init_key, step_key, order_key, teacher_key = (jax.random.fold_in(key, i) for i in range(4))
-    recipe, revision = resume.as_begun(None if out is None else Path(out), recipe, overwrite)
 
     _files.check_extra("info", info or {}, _RESERVED, _schemas.SavedModel)
-    start = Start.of(init_key, model, params, split)._replace(revision=revision)
+    start = Start.of(init_key, model, params, split)
     if feature_scale is None and start.classifier.provenance:
         feature_scale = start.classifier.provenance.feature_scale
     scale = inputs.as_feature_scale(feature_scale, split.fixed)
@@ -136,7 +143,7 @@ def train(
     def settings() -> dict[str, Any]:
         described = resume.describe_run(key, model, params, split, recipe, custom)
         scaled = None if scale is None else _trees.digest(scale)
-        return described | {"revision": revision, "feature_scale": scaled}
+        return described | {"feature_scale": scaled}
 
     devices.require_same(
         lambda: settings() | {"the saving of progress": (out is None, checkpoint_seconds)}

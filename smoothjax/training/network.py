@@ -16,10 +16,11 @@ from smoothjax._types import (
     Variables,
 )
 from smoothjax.adapters.classifier import Pass
+from smoothjax.adapters.layers import Layer
 from smoothjax.backend import policy
 from smoothjax.noise import GAUSSIAN, Noise
 from smoothjax.sampling.weight_noise import WeightNoise, safe_sqrt
-from smoothjax.training.start import REVISION, Start
+from smoothjax.training.start import Start
 
 # Training derives every key with fold_in. These tags keep the uses of an example's key apart.
 _DROPOUT, _INPUT_NOISE, ATTACK_START, MIXING, _UNIT_NOISE, _COPIES = 100, 101, 102, 103, 200, 1000
@@ -91,11 +92,6 @@ class Net:
         )
 
     @property
-    def revision(self) -> int:
-        """The `Start.revision` of this run."""
-        return self.start.revision if self.start else REVISION
-
-    @property
     def loops_are_fast(self) -> bool:
         """Whether an attack on this network may run as a compiled loop."""
         return self.start is None or policy.current().loops_are_fast(self.start.workload)
@@ -126,8 +122,9 @@ class Net:
         per_unit = classifier.mlp is not None and _by_output_unit(self.scales)
         layers = itertools.count(_UNIT_NOISE + 1)
 
-        def add_noise(name: str, h: jax.Array, output: jax.Array) -> jax.Array:
-            return output + _unit_noise(fork(keys, next(layers)), h, output, self.scales[name])
+        def add_noise(layer: Layer, output: jax.Array) -> jax.Array:
+            scales = self.scales[layer.path[0]]
+            return output + _unit_noise(fork(keys, next(layers)), layer.rows(), output, scales)
 
         def run(variables: Variables, x: Inputs, key: Key) -> Pass:
             return classifier.training_pass(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from smoothjax import _checks, _files, _schemas, adapters
+from smoothjax import _checks, _files, _schemas, adapters, devices, inputs
 from smoothjax._types import (
     Data,
     Inputs,
@@ -22,8 +22,6 @@ from smoothjax._types import (
     Params,
     WeightSigma,
 )
-from smoothjax.attacks.losses import cross_entropy, log_mean_softmax
-from smoothjax.backend import devices
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.bounds import held_out, pac_bayes
 from smoothjax.bounds.bound import Bound
@@ -32,14 +30,14 @@ from smoothjax.checkpoints import folders, store
 from smoothjax.data import overlap
 from smoothjax.data.normalization import fit_normalization, statistics
 from smoothjax.data.splits import ArraySplit, Split, as_split
+from smoothjax.losses import cross_entropy, log_mean_softmax
 from smoothjax.models import MLP, registry
-from smoothjax.sampling import inputs
 from smoothjax.sampling.weight_noise import level_to_sigma, resolve_scales
 from smoothjax.training.loop import train
 from smoothjax.training.network import Net, copies
 from smoothjax.training.objectives.base import Outcome
 from smoothjax.training.recipes import Recipe
-from smoothjax.training.resume import as_begun, latest_manifest, starting_weights
+from smoothjax.training.resume import latest_manifest, starting_weights
 from smoothjax.training.start import Start
 
 PRIORS = ("learnt", "random")
@@ -156,8 +154,6 @@ def train_posterior(
     """
     key, split = inputs.as_key(key), as_split(data)
     learnt = _checks.one_of("prior", prior, PRIORS) == "learnt"
-    if out is not None:
-        recipe, _ = as_begun(Path(out) / "prior" if learnt else Path(out), recipe, overwrite)
     radius = _checks.non_negative("radius", recipe.sigma if radius is None else radius)
     if recipe.noise != "gaussian":
         raise ValueError(f"The PAC-Bayes bound is for Gaussian noise, not {recipe.noise} noise.")

@@ -14,8 +14,9 @@ import numpy as np
 import optax
 
 from smoothjax._types import Params, Variables
-from smoothjax.attacks.losses import cross_entropy
 from smoothjax.certification.fingerprints import levels_probe
+from smoothjax.losses import cross_entropy
+from smoothjax.noise import as_noise
 from smoothjax.training.start import Start
 from smoothjax.training.step import Custom, Piece, Stepper
 
@@ -29,8 +30,14 @@ def of_run(stepper: Stepper, custom: Custom) -> Probes:
     parts: dict[str, Callable[[Stepper, Variables], Any]] = {}
     if stepper.start.classifier.architecture is None:
         parts["model"] = _model
-    if custom.objective or not _is_ours(stepper.objective):
+    if (
+        custom.objective
+        or not isinstance(stepper.recipe.objective, str)
+        or not _is_ours(stepper.objective)
+    ):
         parts["objective"] = _objective
+    if not _is_ours(as_noise(stepper.recipe.noise)):
+        parts["noise"] = _objective
     if not all(_is_ours(penalty.function) for penalty in stepper.penalties) or custom.penalties:
         parts["penalty"] = _penalties
     if custom.optimizer:

@@ -1,15 +1,14 @@
 """Training settings, and the named ones."""
 
 import dataclasses
-import itertools
 import os
 from typing import Any
 
 import optax
 
-from smoothjax import _checks
+from smoothjax import _checks, _imports
 from smoothjax.models.registry import SMALL
-from smoothjax.noise import NOISES
+from smoothjax.noise import Noise, as_noise, name_of
 from smoothjax.noise.levels import Level, parse_level
 from smoothjax.training import objectives
 from smoothjax.training.objectives import Objective
@@ -65,7 +64,7 @@ class Recipe:
             rises for 5% of training and then decays to 0. "late" multiplies it by `gamma` at a
             half and at three quarters of training.
         objective: "gaussian", "consistency", "smoothadv", "macer", "smoothmix", "catrs",
-            "adversarial" or "trades".
+            "adversarial" or "trades". One of your own is an object, or its "module:name".
         objective_options: Fields of that objective's class.
         penalty: "correlation" (the mean of |R|), "correlation_sum" (Eq. 12 to the letter),
             "cosine" or "spectral".
@@ -95,7 +94,7 @@ class Recipe:
     lr_step_size: int = 10
     gamma: float = 0.1
     warmup: float = 0.2
-    objective: str = "gaussian"
+    objective: Any = "gaussian"
     objective_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     penalty: str = "correlation"
     penalty_weight: float = 0.0
@@ -104,7 +103,7 @@ class Recipe:
     s2o: str = "none"
     s2o_weight: float | None = None
     piece_size: int | None = None
-    noise: str = "gaussian"
+    noise: str | Noise = "gaussian"
 
     def __post_init__(self) -> None:
         for name in ("sigma", "momentum", "weight_decay", "gamma", "warmup", "penalty_weight"):
@@ -115,7 +114,7 @@ class Recipe:
         _checks.positive("learning_rate", self.learning_rate)
         _checks.one_of("optimizer", self.optimizer, ("sgd", "adamw", "muon"))
         _checks.one_of("schedule", self.schedule, ("step", "cosine", "late"))
-        _checks.one_of("noise", self.noise, NOISES)
+        as_noise(self.noise)
         _checks.one_of("penalty", self.penalty, PENALTIES)
         _checks.one_of("augment", self.augment, ("none", "shift", "crop_flip", "warp"))
         if self.penalty_every not in (None, "epoch"):
@@ -135,6 +134,14 @@ class Recipe:
         if changes.get("objective", self.objective) != self.objective:
             changes.setdefault("objective_options", {})
         return dataclasses.replace(self, **changes)
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields as JSON values, with names in place of a user's objects."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        objective = (
+            self.objective if isinstance(self.objective, str) else _imports.name_of(self.objective)
+        )
+        return fields | {"objective": objective, "noise": name_of(as_noise(self.noise))}
 
     @property
     def warmup_epochs(self) -> float:
@@ -192,7 +199,7 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     `convnet` on Fashion-MNIST. Elsewhere it is a starting point, with the Consistency objective.
     The weight noise is 2% for those five and for ResNets on CIFAR and SVHN, and 5% otherwise.
     """
-    recipe = _first_best(dataset, arch, sigma)
+    recipe = _starting_point(dataset, arch, sigma)
     if (dataset, arch) in _RECORDS:
         changes = _RECORDS[dataset, arch]
         options = recipe.objective_options | changes[_OPTIONS]
@@ -209,8 +216,8 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     return recipe
 
 
-def _first_best(dataset: str, arch: str, sigma: float) -> Recipe:
-    """`best_recipe` of release 0.1."""
+def _starting_point(dataset: str, arch: str, sigma: float) -> Recipe:
+    """The recipe for any data, which the tuned ones change."""
     if arch not in SMALL:
         return paper_recipe(dataset, sigma).replace(weight_sigma="5%", objective="consistency")
     recipe = Recipe(
@@ -229,20 +236,6 @@ def _first_best(dataset: str, arch: str, sigma: float) -> Recipe:
     if (dataset, arch) == ("fashion_mnist", "lenet"):
         return recipe.replace(epochs=30, objective_options={"lam": 15.0})
     return recipe
-
-
-def as_first_best(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """The stored fields that differ, if all do as release 0.1's best recipe does from today's."""
-    changed = {name: stored[name] for name in given if stored[name] != given[name]}
-    datasets, archs = ("mnist", "fashion_mnist", "cifar10", ""), ("mlp", "lenet", "cifar_resnet20")
-    for case in itertools.product(datasets, archs, [given["sigma"]]):
-        old, new = (dataclasses.asdict(make(*case)) for make in (_first_best, best_recipe))
-        # Options are added to the recipe's own, one at a time.
-        kept = {k: v for k, v in given[_OPTIONS].items() if new[_OPTIONS].get(k) != v}
-        old[_OPTIONS], new[_OPTIONS] = old[_OPTIONS] | kept, new[_OPTIONS] | kept
-        if all((stored[name], given[name]) == (old.get(name), new.get(name)) for name in changed):
-            return changed
-    return {}
 
 
 def s2o_recipe() -> Recipe:

@@ -1,21 +1,18 @@
 """A training run's folder: what it was started with, and how far it has come."""
 
 import contextlib
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from smoothjax import _checks, _files, _schemas, _trees, adapters
+from smoothjax import _files, _schemas, _trees, adapters, devices
 from smoothjax._types import Key, Model, Params
-from smoothjax.backend import devices
 from smoothjax.checkpoints import folders, store
 from smoothjax.data import Split, overlap
 from smoothjax.models import registry
 from smoothjax.training import probes
-from smoothjax.training.recipes import Recipe, as_first_best
-from smoothjax.training.start import REVISION
+from smoothjax.training.recipes import Recipe
 from smoothjax.training.step import Custom, State
 
 History = list[dict[str, float]]
@@ -33,27 +30,13 @@ def latest_manifest(folder: Path) -> Path | None:
     return next(filter(Path.exists, (folder / name for name in names)), None)
 
 
-def as_begun(folder: Path | None, recipe: Recipe, overwrite: bool) -> tuple[Recipe, int]:
-    """The recipe and revision to go on with. An earlier release's run ends as it would have."""
-    manifest = latest_manifest(folder) if folder and not overwrite else None
-    content = store.read_manifest(manifest, _schemas.Versioned) if manifest else {}
-    if not manifest or not (stored := content.get("training")):
-        return recipe, REVISION
-    _files.validate(content, _schemas.TrainedHere, manifest)
-    revision, given = min(stored.get("revision", 1), REVISION), dataclasses.asdict(recipe)
-    if revision == 1 and (older := as_first_best(given | stored["recipe"], given)):
-        _checks.warn(f"{folder} was begun with an earlier best recipe, and keeps to it.")
-        recipe = dataclasses.replace(recipe, **older)
-    return recipe, revision
-
-
 def describe_run(
     key: Key, model: Model, params: Params, split: Split, recipe: Recipe, custom: Custom
 ) -> dict[str, Any]:
     """What must stay the same for a run to go on. `probes` tells more of a user's code."""
     tree = custom.weight_sigma
     return {
-        "recipe": dataclasses.asdict(recipe),
+        "recipe": recipe.to_json(),
         "seed": jax.random.key_data(key).tolist(),
         "generator": str(jax.random.key_impl(key)),
         "model": registry.describe(model) or type(model).__name__,
@@ -85,8 +68,7 @@ class Run:
         if stored := content.get("training"):
             _files.validate(content, _schemas.TrainedHere, manifest)
             # A run from before a recipe field existed had that field's default.
-            stored["recipe"] = dataclasses.asdict(Recipe(sigma=0)) | stored["recipe"]
-            stored.setdefault("revision", 1)
+            stored["recipe"] = Recipe(sigma=0).to_json() | stored["recipe"]
             wanted, probed = dict(self.settings), stored.get("probes", {})
             changed = probes.differences(probed, wanted.pop("probes"))
             if "weight_sigma" in probed:  # Its digest differs between versions of JAX.
@@ -115,6 +97,12 @@ class Run:
         state, history = initial, []
         if not self.overwrite and self._manifest.exists():
             content = self._read(self._manifest, _schemas.TrainedHere)
+            if method := _changed_since_first_release(content["training"]):
+                raise ValueError(
+                    f"{self.folder} holds a run that smoothjax 0.1 began, and {method} has changed "
+                    "since. Finish it with that version, choose another folder, "
+                    + _files.OR_OVERWRITE.format(command="train")
+                )
             arrays = store.read_arrays(self._manifest, content)
             leaves, structure = jax.tree.flatten(initial)
             stored = [arrays[name] for name in sorted(arrays)]
@@ -141,3 +129,12 @@ class Run:
         if devices.is_writer():
             store.remove(self._manifest)
         devices.agree(0)
+
+
+def _changed_since_first_release(stored: dict[str, Any]) -> str | None:
+    """The method of a run from release 0.1 that today's code would go on with differently."""
+    if "probes" in stored or stored.get("revision", 1) > 1:  # Later releases wrote one of these.
+        return None
+    if stored["recipe"]["objective"] == "smoothadv":
+        return "SmoothAdv"
+    return "the fast form of S²O" if stored["recipe"]["s2o"] == "fast" else None

@@ -6,23 +6,18 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from smoothjax import _checks, _trees, adapters
+from smoothjax import _checks, _logits, _trees, adapters
 from smoothjax._types import Key, Model, Params
 from smoothjax.adapters import Classifier, forward
 from smoothjax.backend import jaxprs
 from smoothjax.backend.policy import Workload
 from smoothjax.data import Split
-from smoothjax.sampling import inputs
-
-# Of the training methods. In 1, SmoothAdv had no clamp, and S²O's fast form one rule for all cases.
-REVISION = 2
 
 
 class Start(NamedTuple):
     """The classifier with its first weights, and the data that it fits.
 
     Attributes:
-        revision: That of the release that began the run, so that it ends by the same method.
         targets: A teacher's vote rates for each example, if the objective needs them.
         feature_scale: As for `Smoothed`.
     """
@@ -30,7 +25,6 @@ class Start(NamedTuple):
     classifier: Classifier
     split: Split
     workload: Workload
-    revision: int = REVISION
     targets: np.ndarray | None = None
     feature_scale: np.ndarray | None = None
 
@@ -49,6 +43,6 @@ class Start(NamedTuple):
         shape = getattr(result.logits, "shape", None)
         if shape is None or len(shape) != 2 or shape[1] < 2:
             raise ValueError(f"Logits must be (batch, classes >= 2), got shape {shape}.")
-        inputs.as_labels(split.labels, len(split), shape[1])
+        _logits.as_labels(split.labels, len(split), shape[1])
         convolutional = jaxprs.contains(closed.jaxpr, "conv_general_dilated")
         return cls(classifier, split, Workload(math.prod(split.input_shape), convolutional))

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from smoothjax import _trees
+from smoothjax import _trees, devices
 from smoothjax._types import Inputs, Key, Labels, Params, Variables, WeightSigma
 from smoothjax.adapters.function import keywords
-from smoothjax.backend import devices, policy
+from smoothjax.backend import parallel, policy
 from smoothjax.data.splits import as_float
-from smoothjax.noise import NOISES
+from smoothjax.noise import as_noise
 from smoothjax.sampling.weight_noise import relative_sigma, resolve_scales
 from smoothjax.training.augment import augment
 from smoothjax.training.network import Net
@@ -108,7 +108,7 @@ class Stepper:
         levels = resolve_scales(level, classifier.paths, weights)
         scales = jax.tree.unflatten(structure, [None if s is None else ramp * s for s in levels])
         net = Net(classifier.model, variables, self.recipe.sigma, scales, key, ramp, self.start)
-        return dataclasses.replace(net, input_noise=NOISES[self.recipe.noise])
+        return dataclasses.replace(net, input_noise=as_noise(self.recipe.noise))
 
     def gradient(self, state: State, key: Key, piece: Piece) -> tuple[Any, Any]:
         """One piece's share of (gradient, [loss, accuracy]), and the variables that it updates."""
@@ -136,7 +136,7 @@ class Stepper:
         shares, updated = self.gradient(state, key, piece)
         if devices.count() > 1:
             updated = jax.tree.map(_device_mean, updated)
-        return self.apply(state, devices.total(shares), updated, extras)
+        return self.apply(state, parallel.total(shares), updated, extras)
 
     def apply(self, state: State, totals: Any, updated: Any, extras: list[Params]) -> State:
         """The state after a step whose whole batch gave `totals` of (gradient, metrics)."""
@@ -168,4 +168,4 @@ class Stepper:
 
 def _device_mean(leaf: jax.Array) -> jax.Array:
     floating = jnp.issubdtype(leaf.dtype, jnp.floating)
-    return devices.total(leaf) / devices.count() if floating else leaf
+    return parallel.total(leaf) / devices.count() if floating else leaf

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from smoothjax import _schemas, _trees
+from smoothjax import _schemas, _trees, devices
 from smoothjax._progress import progress_bar
 from smoothjax._types import Key, Model, Params
-from smoothjax.backend import devices
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.checkpoints import folders, store
 from smoothjax.data import Split, overlap
-from smoothjax.noise import NOISES
+from smoothjax.noise import as_noise
 from smoothjax.sampling.streams import Stream
 from smoothjax.training.objectives.base import Teacher
 from smoothjax.training.recipes import Recipe
@@ -41,7 +40,7 @@ def consult(
 ) -> Lesson:
     """Open or train the teacher, and count its votes. They are kept in `folder` for a resume."""
     sigma = min(_SIGMA, recipe.sigma) if teacher.sigma is None else teacher.sigma
-    kind = recipe.noise if NOISES[recipe.noise].additive else "gaussian"
+    kind = recipe.noise if as_noise(recipe.noise).additive else "gaussian"
     train_key, vote_key = (jax.random.fold_in(key, tag) for tag in range(2))
     if teacher.source is None:
         plain = recipe.replace(objective="gaussian", objective_options={}, s2o="none")
@@ -63,7 +62,7 @@ def consult(
         return Lesson(store.read_arrays(manifest, stored)["rates"], seen)
     pair = split.inputs(np.zeros(2, int))
     classes = jax.eval_shape(student.classifier.apply, student.classifier.variables, pair).shape[1]
-    if (own := g.ballot(pair, quiet=True).voter.model.forward.num_classes) != classes:
+    if (own := g.voter(pair).num_classes) != classes:
         raise ValueError(f"The teacher has {own} classes, and the model in training {classes}.")
     rates = _rates(vote_key, g, split, teacher.votes, progress)
     if manifest and devices.is_writer():
@@ -83,7 +82,7 @@ def _rates(key: Key, g: Smoothed, split: Split, votes: int, progress: bool) -> n
     found = []
     with progress_bar("teacher's votes", len(split), progress) as advance:
         for index, x in enumerate(split.blocks(np.arange(len(split)))):
-            voter, x, _ = g.ballot(x, quiet=True)
+            voter = g.voter(x)
             stream = Stream(jax.random.fold_in(key, index))
             found.append(voter.count(stream, x, range(votes), voter.layout(len(x), votes)))
             advance(len(x))

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import optax
 
-from smoothjax import _checks
+from smoothjax import _checks, inputs
 from smoothjax._types import (
     Data,
     Key,
@@ -15,7 +15,6 @@ from smoothjax._types import (
 )
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.data.splits import as_split
-from smoothjax.sampling import inputs
 from smoothjax.training.feeding import Feeder
 from smoothjax.training.recipes import Recipe
 from smoothjax.training.start import Start

@@ -83,5 +83,5 @@ def test_on_an_accelerator_a_step_fits_in_memory(monkeypatch):
         sj.attack(KEY, model, params, x, [0] * 1000, 0.5, sigma=0.25, weight_sigma=0.01)
     assert stop.value.value.temp_size_in_bytes < hardware.memory / 4
     with policy.using(policy.Policy(80 * 2**30)):
-        voter = sj.Smoothed(model, params, 0.25, 0.01).ballot(x[:1]).voter
+        voter = sj.Smoothed(model, params, 0.25, 0.01).voter(x[:1])
     assert voter.layout(1, 100_000).draws <= 32

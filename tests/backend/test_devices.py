@@ -17,7 +17,8 @@ SCRIPT = """
 import sys
 import jax, numpy as np
 import smoothjax as sj
-from smoothjax.backend import devices
+from smoothjax import devices
+from smoothjax.backend import parallel
 
 out, saved, port, rank = sys.argv[1:]
 if port != "0":
@@ -89,15 +90,16 @@ def test_two_processes(alone, saved_model, tmp_path):
 EMPTY = """
 import jax, jax.numpy as jnp, numpy as np
 import smoothjax as sj
-from smoothjax.backend import devices
+from smoothjax import devices
+from smoothjax.backend import parallel
 
 key, x, nothing = jax.random.key(0), np.eye(2, dtype=np.float32), jnp.zeros((2, 0))
 
 def passed_on(own, common):
-    return common[0], nothing, devices.total(jnp.concatenate([own, *common]))
+    return common[0], nothing, parallel.total(jnp.concatenate([own, *common]))
 
 rows = np.zeros((jax.device_count(), 0), np.float32)
-*empty, total = devices.parallel(passed_on)(rows, (rows[0], np.ones(1)))
+*empty, total = parallel.on_devices(passed_on)(rows, (rows[0], np.ones(1)))
 assert [a.shape for a in empty] == [(0,), (2, 0)] and total.tolist() == [jax.device_count()]
 
 def model(params, x):
@@ -127,7 +129,8 @@ JOINED = """
 import pathlib, sys, time
 import jax, numpy as np
 import smoothjax as sj
-from smoothjax.backend import devices, policy
+from smoothjax import devices
+from smoothjax.backend import policy, parallel
 
 rank = int(sys.argv[2])
 sj.devices.initialize(f"127.0.0.1:{sys.argv[1]}", 2, rank)
@@ -207,8 +210,9 @@ sys.argv = ["", "--scale", "smoke", "--data", "digits"]
 runpy.run_path(f"{root}/experiments/fig3_mnist.py", run_name="__main__")
 
 key = jax.random.key(0, impl="philox4x32")
-from smoothjax.backend import devices
-bits = devices.parallel(lambda _, key: jax.random.bits(key, (64,)))(np.zeros(2), key)
+from smoothjax import devices
+from smoothjax.backend import parallel
+bits = parallel.on_devices(lambda _, key: jax.random.bits(key, (64,)))(np.zeros(2), key)
 print("devices:", jax.device_count(), "bits:", np.asarray(bits).tolist())
 """
 

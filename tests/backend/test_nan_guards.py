@@ -1,5 +1,6 @@
 """A NaN inside a model reaches its logits, whatever XLA fuses."""
 
+import platform
 from functools import partial
 
 import flax.linen as nn
@@ -43,13 +44,24 @@ def test_a_fused_kernel_does_not_hide_a_nan(case, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("in_a_loop", [False, True])
-def test_votes_keep_onednn_where_this_jax_has_it(in_a_loop):
+def test_votes_keep_onednn(in_a_loop):
+    if (
+        jax.__version_info__ < (0, 12, 1)
+        or platform.machine() != "x86_64"
+        or not sj.devices.on_cpu()
+    ):
+        pytest.skip("Only JAX 0.12.1 and later use oneDNN, on an x86 CPU.")
     model, x = Rectified(in_a_loop), np.ones((16, 16, 16, 16), np.float32)
-    voter = sj.Smoothed(model, random_variables(model, x.shape[1:]), 0.5, 0.1).ballot(x).voter
+    voter = sj.Smoothed(model, random_variables(model, x.shape[1:]), 0.5, 0.1).voter(x)
     block = voter.block(KEY, x, np.arange(16, dtype=np.int32), voter.layout(16, 4))
     work = voter.model.forward.workload
-    program = policy.current().compile(counting.count, work, np.zeros(2, np.int32), block)
-    assert ("onednn$" in program.as_text()) == (compiling.has_onednn() and sj.devices.on_cpu())
+    program = policy.current().compile(counting.count, work, np.zeros(3, np.int32), block)
+    assert "onednn$" in program.as_text()
+
+
+def test_an_older_jax_is_not_given_onednns_options(monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 12, 0))
+    assert not compiling.has_onednn.__wrapped__()
 
 
 def with_own_jvp(f, w, x):

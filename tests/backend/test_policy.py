@@ -9,7 +9,8 @@ import pytest
 from support import KEY, assert_trees_equal, random_variables
 
 import smoothjax as sj
-from smoothjax.backend import devices, policy
+from smoothjax import devices
+from smoothjax.backend import policy
 from smoothjax.sampling import counting
 from smoothjax.training import Recipe
 from smoothjax.training.feeding import Feeder
@@ -79,12 +80,12 @@ def for_cuda(function, *arguments):
 def test_the_samplers_lower_for_cuda(model, sampler):
     with policy.using(ACCELERATOR):
         g = sj.Smoothed(model, random_variables(model, (32, 32, 3)), 0.25, 0.01, sampler=sampler)
-        voter, x, _ = g.ballot(IMAGES)
+        voter, x = g.voter(IMAGES), IMAGES
         layout = voter.layout(len(x), 2000)
         block = voter.block(
             KEY, np.resize(x, (layout.inputs, 32, 32, 3)), np.arange(layout.inputs), layout
         )
-        text = for_cuda(counting.count, np.int32([0, 10]), block)
+        text = for_cuda(counting.count, np.int32([0, 10, 0]), block)
         text += for_cuda(voter.sampler.prepare, voter.model.operands)
     assert layout.draws > 1
     assert "HIGHEST" in text

@@ -9,7 +9,7 @@ from support import KEY, assert_rarely, linear
 
 from smoothjax import bounds
 from smoothjax.bounds import held_out, pac_bayes
-from smoothjax.results.decisions import Rule
+from smoothjax.procedures import Certify
 
 SIGMA, RADIUS = 0.5, 0.25
 
@@ -28,7 +28,7 @@ def test_the_held_out_bound_fails_no_more_often_than_stated(kind):
     for _ in range(1000):
         distance, truth = distances(rng, 200, kind)
         votes = np.searchsorted(np.sort(rng.normal(0, SIGMA, 2000)), distance)  # Shared draws.
-        radius, _ = Rule(2000, 0.05 / 200).apply(votes, 0, SIGMA)
+        radius, _ = Certify(n=2000, alpha=0.05 / 200).radius(votes, 0, SIGMA)
         (bound,) = held_out.from_radii(np.where(radius > 0, radius, -1), [RADIUS], 0.05, 0.05, 2000)
         failures += bound.value < truth
         slack.append(bound.value - truth)

@@ -10,8 +10,8 @@ from support import KEY, linear, rows_without_time
 import smoothjax as sj
 from smoothjax.certification import datasets
 from smoothjax.results import merge_logs, read_log, summarize
+from smoothjax.sampling.compiled import CompiledVoter
 from smoothjax.sampling.dense import Dense
-from smoothjax.sampling.voter import Voter
 
 pytestmark = pytest.mark.quick_compile
 
@@ -58,7 +58,7 @@ def test_logs_hold_what_the_functions_return(run, trained, digits, tmp_path):
 def test_a_block_resumes_from_its_partial_counts_with_any_batch_size(
     run, tmp_path, monkeypatch, radius
 ):
-    chunks, drawn, allowed = Voter.chunks, [], [10**9]
+    chunks, drawn, allowed = CompiledVoter.chunks, [], [10**9]
 
     def failing(self, key, x, *arguments):
         for made, counts in chunks(self, key, x, *arguments):
@@ -68,8 +68,8 @@ def test_a_block_resumes_from_its_partial_counts_with_any_batch_size(
             drawn.append(made * len(x))
             yield made, counts
 
-    monkeypatch.setattr(Voter, "chunks", failing)
-    monkeypatch.setattr("smoothjax.sampling.voter._CHUNK_SECONDS", 0)  # One step a chunk.
+    monkeypatch.setattr(CompiledVoter, "chunks", failing)
+    monkeypatch.setattr("smoothjax.sampling.compiled._CHUNK_SECONDS", 0)  # One step a chunk.
     options = {"sampler": "shared", "radius": radius, "checkpoint_seconds": 0}
     run("unbroken.tsv", **options)
     needed, interruptions = sum(drawn), 0

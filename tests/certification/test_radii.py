@@ -7,7 +7,7 @@ from scipy import stats
 from support import KEY, assert_rarely, linear, ok, refused, rows_without_time
 
 import smoothjax as sj
-from smoothjax.certification.sequential import Budget, SequentialTest
+from smoothjax.procedures import CertifyRadii
 from smoothjax.results import plots, read_log, summarize
 
 pytestmark = pytest.mark.quick_compile
@@ -16,15 +16,13 @@ RADII = [0, 0.5, 1, 1.5, 2, 2.5]
 THRESHOLD = np.array([[0.0, 1.0]])  # The true radius is |x|.
 
 
-@pytest.mark.parametrize("true_radius", [0, 1, 2.5])
-def test_a_rate_on_a_threshold_is_rarely_certified_there_or_beyond(true_radius):
-    rng, rate = np.random.default_rng(0), stats.norm.cdf(true_radius)
-
-    def count(stream, draws, rows):
-        return rng.multinomial(len(draws), [rate, 1 - rate], len(rows))
-
-    found = SequentialTest.of_grid(RADII, 1.0, Budget(100, 100_000, 0.1)).run(count, 20_000)
-    false = (found.prediction >= 0) & (found.radius >= true_radius)
+@pytest.mark.parametrize(
+    ("true_radius", "radii"), [(0, RADII), (1, RADII), (2.5, RADII), (0.5, [0.5, 1]), (1, [0.5, 1])]
+)
+def test_a_rate_on_a_threshold_is_rarely_certified_there_or_beyond(true_radius, radii):
+    source = benchmark.Simulated(np.full(20_000, stats.norm.cdf(true_radius)), 1.0)
+    found = CertifyRadii(radii, alpha=0.1).run(source)
+    false = (found["predict"] >= 0) & (found["radius"] >= true_radius)
     assert_rarely(false.sum(), 20_000, 0.1)
     assert false.sum() > 100
 
@@ -32,9 +30,16 @@ def test_a_rate_on_a_threshold_is_rarely_certified_there_or_beyond(true_radius):
 @pytest.mark.parametrize("name", benchmark.LOGS)
 def test_votes_saved_and_accuracy_lost_on_published_rates(name, real_data):
     sigma, wanted = benchmark.LOGS[name]
-    fewer, lost = benchmark.simulate(real_data("logs") / name, sigma)
+    fewer, lost = benchmark.whole_grid(real_data("logs") / name, sigma)
     assert fewer >= wanted
     assert lost <= 1
+
+
+@pytest.mark.parametrize(("name", "most"), benchmark.FEW_VOTES.items())
+def test_two_small_radii_take_few_votes(name, most, real_data):
+    votes, lost = benchmark.two_radii(real_data("logs") / name, 0.5)
+    assert votes <= most
+    assert lost <= 0.5
 
 
 def test_each_input_gets_the_largest_radius_under_its_true_one():
@@ -66,6 +71,7 @@ def test_bad_radii_are_named(radii, message):
 def test_logs_shard_resume_and_report(saved_model, trained, digits, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command = "certify", "digits", saved_model, 0.25, "--radii", "0.1,0.3,0.5", "--N", 2000
+    command += "--seed", 0
     ok(*command, "all")
     log, noise = read_log("all"), sj.relative_sigma(trained[1], 0.05)
     found = sj.certify_radii(KEY, *trained, digits[1].x, [0.1, 0.3, 0.5], 0.25, noise, 2000)

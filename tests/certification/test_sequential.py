@@ -1,19 +1,16 @@
 import numpy as np
 import pytest
+from certify_radii import Simulated
 from scipy import stats
 from support import KEY, assert_rarely, linear
 
 import smoothjax as sj
-from smoothjax.certification.sequential import Budget, SequentialTest
+from smoothjax.procedures import CertifyAt
 
 
 def simulate(rate, radius, alpha, size=20_000):
-    rng = np.random.default_rng(0)
-
-    def count(stream, draws, rows):
-        return rng.multinomial(len(draws), [rate, 1 - rate], len(rows))
-
-    return SequentialTest.of_one(radius, 1.0, Budget(100, 100_000, alpha)).run(count, size)
+    procedure = CertifyAt(radius, alpha=alpha)
+    return procedure.result(procedure.run(Simulated(np.full(size, rate), 1.0)))
 
 
 @pytest.mark.parametrize("radius", [0, 1, 2.5])

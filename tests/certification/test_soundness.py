@@ -8,7 +8,7 @@ from support import KEY, ROOT, linear, ok, refused
 
 import smoothjax as sj
 from smoothjax.backend import jaxprs
-from smoothjax.results.decisions import Rule
+from smoothjax.procedures import Certify
 from smoothjax.sampling.dense import Dense
 
 pytestmark = pytest.mark.quick_compile
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.quick_compile
 def test_no_radius_passes_five_sigma():
     n = 2 * 10**8  # No float32 normal passes 5.23, so a threshold there gets a unanimous vote.
     for runner_up in (False, True):
-        assert 4.999 < Rule(n, 0.001, runner_up=runner_up).apply(n, 0, 1.0)[0] <= 5
+        assert 4.999 < Certify(n=n, runner_up=runner_up).radius(n, 0, 1.0)[0] <= 5
     assert sj.gaussian_radius(sj.lower_bound(n, n, 0.001), 1.0) <= 5
     assert sj.kl_radius(1 - 1e-16, 1.0) <= 5
     assert sj.gaussian_radius(0.5, 1.0, 1e-12) <= 2.5
@@ -57,13 +57,13 @@ def test_noise_comes_before_any_relaxed_rounding(size):
     params = {"params": {"Dense_0": {"kernel": kernel, "bias": np.float32([0, -300.125])}}}
     x = np.float32([[300.12], [300.13]]) * np.eye(1, size, dtype=np.float32)
 
-    voter = (
-        sj.Smoothed(sj.models.MLP((), 2), params, 0.1, 1e-6, precision="default").ballot(x).voter
-    )
+    voter = sj.Smoothed(sj.models.MLP((), 2), params, 0.1, 1e-6, precision="default").voter(x)
     assert isinstance(voter.sampler, Dense)
 
     def votes(x, keys):
-        step = voter.sampler.bind(voter.sampler.prepare(voter.model.operands), x, np.arange(2))
+        step = voter.sampler.bind(
+            voter.sampler.prepare(voter.model.operands), x, np.arange(2), voter.tally
+        )
         return step(keys, np.ones(len(keys), bool))
 
     counts = jax.jit(jaxprs.rewritten(votes, as_tf32))(x, jax.random.split(KEY, 4096))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from smoothjax.noise.gaussian import gaussian_radius, kl_radius
-from smoothjax.results import confidence
+from smoothjax.statistics import confidence
 
 mpmath.mp.dps = 50
 alphas = st.floats(1e-9, 0.4)

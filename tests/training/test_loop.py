@@ -10,7 +10,7 @@ from scipy.stats import ks_2samp
 from support import KEY, assert_trees_equal, random_variables
 
 import smoothjax as sj
-from smoothjax.backend import devices
+from smoothjax import devices
 from smoothjax.models import MLP
 from smoothjax.training import DivergedError, Recipe
 from smoothjax.training.augment import augment

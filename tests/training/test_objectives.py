@@ -158,10 +158,9 @@ def test_smoothadv(clip):
     assert_is(SmoothAdv(0.8, 2, COPIES, clip), lambda w: -own(log_f(w, moved + NOISE)).mean(0))
 
 
-def test_there_is_no_clamp_on_a_table_or_in_a_run_of_the_first_release():
-    table = sj.data.ArraySplit(X - 1, Y, CLASSES)
-    for start in (START._replace(split=table), START._replace(revision=1)):
-        assert_trees_equal(ours(SmoothAdv(), start=start), ours(SmoothAdv(clip=False)))
+def test_there_is_no_clamp_on_a_table():
+    start = START._replace(split=sj.data.ArraySplit(X - 1, Y, CLASSES))
+    assert_trees_equal(ours(SmoothAdv(), start=start), ours(SmoothAdv(clip=False)))
 
 
 @pytest.mark.parametrize("objective", [Macer(), SmoothMix(), CatRs(), SmoothAdv()], ids=repr)
@@ -172,13 +171,11 @@ def test_saturated_logits_give_finite_losses_and_gradients(objective):
 
 def test_fast_s2o_with_trades_keeps_the_whole_beta_term():
     trades = Trades(0.2, steps=2)
-    losses, passes = jax.jit(lambda: trades(net(W), KEYS, X, Y))()
+    _, passes = jax.jit(lambda: trades(net(W), KEYS, X, Y))()
     logs = [special.log_softmax(np.float64(each.logits), -1) for each in passes]
     soft = sum(kl(soft_labels(p.logits)[Y], log) for p, log in zip(passes, logs, strict=True)) / 2
     expected = -0.7 * own(logs[1]) + 0.3 * soft + 6 * kl(np.exp(logs[1]), logs[0])
     np.testing.assert_allclose(ours(S2O(trades, "fast"))[0], expected, atol=1e-5)
-    released = ours(S2O(trades, "fast"), start=START._replace(revision=1))[0]
-    np.testing.assert_allclose(released, 0.9 * losses + 0.1 * soft, atol=1e-5)
 
 
 @pytest.mark.parametrize(("classes", "share"), [(3, 0.2), (10, 0.2), (100, 0.02)])

@@ -1,19 +1,22 @@
-"""PyTorch modules, as pure JAX functions. Parameters get noise, and buffers do not.
+"""PyTorch modules. Parameters get noise, and buffers do not.
 
-PyTorch is imported only once a module has been given.
+A module votes in PyTorch. It is converted to JAX only for gradients, for `jax.jit`, or by
+`from_torch`. PyTorch is imported only once a module has been given.
 """
 
 import copy
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
 import numpy as np
 
 from smoothjax import _checks, _trees
-from smoothjax._types import Inputs, Logits, Model, Params, Variables
+from smoothjax._types import Inputs, Logits, Model, Params, Variables, Weights
 from smoothjax.adapters.classifier import Classifier
+from smoothjax.adapters.host import BlackBox
 
 
 class TorchWeights(dict[str, Any]):
@@ -34,61 +37,58 @@ def _is_module(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
-def _arrays(named: Any) -> dict[str, jax.Array]:
-    return {name: _trees.snapshot(tensor.detach().numpy()) for name, tensor in named}
+def _arrays(named: Any) -> dict[str, np.ndarray]:
+    from smoothjax.adapters.pytorch import native
 
-
-def _copy(module: Any) -> Any:
-    """A deep copy. Hooks such as weight_norm's leave results on a module, which need detaching."""
-    values = (value for part in module.modules() for value in vars(part).values())
-    results = (value for value in values if getattr(value, "grad_fn", None) is not None)
-    return copy.deepcopy(module, {id(value): value.detach().clone() for value in results})
+    return {name: native.as_numpy(tensor) for name, tensor in named}
 
 
 class TorchModel:
-    """A copy of a module in evaluation mode, as `(params, x) -> logits`. Images are NHWC."""
+    """A copy of a module in evaluation mode, as `(params, x) -> logits`. Images are NHWC.
 
-    def __init__(self, module: Any) -> None:
+    Attributes:
+        votes_in_jax: Whether its votes come from the converted module.
+    """
+
+    def __init__(self, module: Any, votes_in_jax: bool = False) -> None:
+        from smoothjax.adapters.pytorch import native
+
         module = getattr(module, "_orig_mod", module)  # Inside torch.compile.
         if type(module).__name__.endswith("DataParallel"):
             module = module.module
-        if any(
-            isinstance(part, sys.modules["torch"].jit.ScriptModule) for part in module.modules()
-        ):
-            raise ValueError(
-                "The module is TorchScript, or holds some, which torch.export cannot read. Pass "
-                "the nn.Module that it was scripted or traced from."
-            )
-        self._module = _copy(module).cpu().float().eval()
-        self.params = TorchWeights(_arrays(self._module.named_parameters()))
-        self.buffers = _arrays(self._module.named_buffers())
-        self._own = self.buffers | self.params  # Training replaces those two in a copy.
+        self.module, self.votes_in_jax = native.copy_of(module).eval(), votes_in_jax
+        self.params = TorchWeights(_arrays(self.module.named_parameters()))
+        self.buffers = _arrays(self.module.named_buffers())
+        self.own = self.buffers | self.params  # Training replaces those two in a copy.
         self._graphs: dict[tuple[int, ...], Any] = {}
 
     def convert(self, shape: tuple[int, ...]) -> Any:
         """`(arrays by name, x) -> logits` for inputs of this shape, checked against PyTorch."""
-        from smoothjax.adapters.pytorch import conversion
+        from smoothjax.adapters.pytorch import conversion, native
 
         if shape not in self._graphs:
-            turned = (*shape[1:], shape[0])
-            if len(shape) == 3 and (
-                turned in self._graphs or (shape[0] in (1, 3) and shape[2] > 4)
-            ):
+            turned = len(shape) == 3 and (*shape[1:], shape[0]) in self._graphs
+            if turned or (len(shape) == 3 and shape[0] in (1, 3) and shape[2] > 4):
+                raise ValueError(native.advice_on_layout(shape))
+            scripted = sys.modules["torch"].jit.ScriptModule
+            if any(isinstance(part, scripted) for part in self.module.modules()):
                 raise ValueError(
-                    f"Inputs of shape {shape} have their channels first. smoothjax takes images as "
-                    f"NHWC, here of shape {turned}, and turns them for the module: pass "
-                    "x.transpose(0, 2, 3, 1)."
+                    "The module is TorchScript, or holds some, which torch.export cannot read. "
+                    "Pass the nn.Module that it was scripted or traced from."
                 )
-            self._graphs[shape] = conversion.Converted(self._module, shape, self._own)
+            plain = native.copy_of(self.module).cpu().float()
+            self._graphs[shape] = conversion.Converted(plain, shape, self.own)
         return self._graphs[shape]
 
     def __call__(self, params: Params, x: Inputs) -> Logits:
-        return self.convert(x.shape[1:])(self.buffers | params, x)
+        arrays = jax.tree.map(jax.numpy.asarray, self.buffers | params)
+        return self.convert(x.shape[1:])(arrays, x)
 
 
 def from_torch(module: Any, input_shape: Sequence[int]) -> tuple[TorchModel, TorchWeights]:
     """`(model, params)` for `certify`, where `model(params, x)` gives a PyTorch module's logits.
 
+    This converts the module to JAX. A module that is passed as it is runs in PyTorch instead.
     `params` holds the module's parameters by name, and they all get weight noise. Buffers, such as
     running statistics, stay inside `model` and get none. The module is left unchanged.
 
@@ -103,7 +103,8 @@ def from_torch(module: Any, input_shape: Sequence[int]) -> tuple[TorchModel, Tor
     """
     if not _is_module(module):
         raise TypeError(f"from_torch takes a torch.nn.Module, got {type(module).__name__}.")
-    model = TorchModel(module)
+    model = TorchModel(module, votes_in_jax=True)
+    model.params = jax.tree.map(_trees.snapshot, model.params)
     model.convert(tuple(_checks.whole("input_shape", size) for size in input_shape))
     return model, model.params
 
@@ -131,8 +132,7 @@ class TorchClassifier(Classifier):
     def weights_in(cls, value: Any) -> Params:
         if not _is_module(value):
             return None
-        named = value.named_parameters()
-        return TorchWeights(_arrays((name, tensor.cpu().float()) for name, tensor in named))
+        return TorchWeights(_arrays(value.named_parameters()))
 
     @classmethod
     def output_axes(cls, tree: Params) -> list[int] | None:
@@ -140,10 +140,30 @@ class TorchClassifier(Classifier):
         if not any(isinstance(node, TorchWeights) for node in nodes):
             return None
         sizes = [len(jax.tree.leaves(node)) for node in nodes]
-        return np.repeat([isinstance(node, TorchWeights) - 1 for node in nodes], sizes).tolist()
+        return np.repeat(
+            [0 if isinstance(node, TorchWeights) else -1 for node in nodes], sizes
+        ).tolist()
+
+    @functools.cached_property
+    def host(self) -> BlackBox | None:  # type: ignore[override]
+        from smoothjax.adapters.pytorch import native
+
+        arrays, module = self.state | self.noisy, self.model.module
+        if self.model.votes_in_jax or _trees.is_traced(arrays):
+            return None
+        return native.InPyTorch(module if self._are_own(arrays) else native.copy_of(module, arrays))
+
+    @functools.cached_property
+    def weights(self) -> Weights:  # type: ignore[override]
+        # Those of our own copy cannot change, and copying a large model again would take long.
+        return jax.tree.leaves(self.noisy) if self._are_own(self.noisy) else super().weights
+
+    def _are_own(self, arrays: Mapping[str, Any]) -> bool:
+        return all(array is self.model.own[name] for name, array in arrays.items())
 
     def apply(self, variables: Variables, x: Inputs) -> Logits:
-        return self.model.convert(x.shape[1:])(variables["state"] | variables["params"], x)
+        arrays = jax.tree.map(jax.numpy.asarray, variables["state"] | variables["params"])
+        return self.model.convert(x.shape[1:])(arrays, x)
 
     def check_near(self, x: Inputs, sigma: Any, reach: float) -> None:
         self.model.convert(x.shape[1:]).check_near(x, sigma, reach)

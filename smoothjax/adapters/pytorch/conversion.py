@@ -14,7 +14,7 @@ from torch.export.graph_signature import InputKind
 
 from smoothjax import _logits
 from smoothjax._types import Inputs, Logits
-from smoothjax.adapters.pytorch import arithmetic, constants, layers, shapes
+from smoothjax.adapters.pytorch import arithmetic, constants, layers, native, shapes
 
 OPERATORS: dict[str, Callable[..., Any]] = (
     arithmetic.OPERATORS | layers.OPERATORS | shapes.OPERATORS
@@ -36,18 +36,10 @@ class _Wrapped(torch.nn.Module):
         self.inner, self.context = module, context
 
     def forward(self, x: Any) -> Any:
-        x = x.permute(0, 3, 1, 2).contiguous() if x.ndim == 4 else x
+        x = native.channels_first(x)
         with self.context():
             result = self.inner(x)
-        if isinstance(result, Mapping):
-            logits = result["logits"]
-        elif isinstance(result, tuple | list) and result and not hasattr(result, "logits"):
-            logits = result[0]
-        else:
-            logits = getattr(result, "logits", result)
-        if not isinstance(logits, torch.Tensor):
-            raise TypeError(f"it returns a {type(result).__name__}, not logits or their holder")
-        return logits
+        return native.logits_in(result)
 
 
 class Converted:

@@ -26,7 +26,7 @@ import jax.numpy as jnp
 
 from smoothjax._types import Inputs
 from smoothjax.backend.policy import Policy
-from smoothjax.sampling.inputs import NEGLIGIBLE
+from smoothjax.inputs import NEGLIGIBLE
 
 # A product that meets x before its noise must not round it, whatever precision the user allows:
 # two inputs would then be further apart for the model than they are.

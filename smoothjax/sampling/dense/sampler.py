@@ -9,16 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax._types import Counts, Inputs, Key, Keys, Logits, Weights
+from smoothjax._types import Inputs, Key, Keys, Logits, Weights
 from smoothjax.adapters.forward import shapes_of
 from smoothjax.backend import graphs, jaxprs
-from smoothjax.backend.cpu_rewrites import generated_once, materialized
+from smoothjax.backend.cpu_rewrites import generated_once
 from smoothjax.backend.policy import Layout, Policy
-from smoothjax.sampling.base import Sampler, Step, tally
+from smoothjax.sampling.base import Sampler, Step, for_each
 from smoothjax.sampling.dense.analysis import AFFINE, Layer, Level, Plan, Signature, analyse
 from smoothjax.sampling.dense.entry import Entry
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
 from smoothjax.sampling.shared import Shared
+from smoothjax.sampling.tallies import Tally
 from smoothjax.sampling.weight_noise import Flat, WeightNoise
 
 
@@ -70,7 +71,7 @@ def plan_of(model: NoisyModel) -> Plan | str:
         plan = analyse(model.forward, _signature(model), "highest")
     except (TypeError, ValueError, IndexError) as error:
         return f"the model fails on a batch of one input ({error})"
-    if plan.graph.output.aval.shape != (1, model.forward.num_classes):
+    if plan.graph.output.aval.shape != (1, *model.forward.output_shape):
         return "the model's logits for a batch of one input have another shape"
     if plan.graph.jaxpr.effects or jaxprs.contains(plan.graph.jaxpr, "pure_callback"):
         return "the model calls back into Python or uses mutable arrays"
@@ -92,7 +93,8 @@ class Dense(Sampler):
         if plan.entry or any(layer.levels for layer in plan.layers):
             return None
         reasons = "; ".join(dict.fromkeys(plan.refusals.values()))
-        return "no dense layer takes noise on its pre-activations" + f" ({reasons})" * bool(reasons)
+        obstacle = "no dense layer takes noise on its pre-activations"
+        return f"{obstacle} ({reasons})" if reasons else obstacle
 
     @classmethod
     def of(cls, model: NoisyModel, policy: Policy) -> Sampler:
@@ -138,7 +140,7 @@ class Dense(Sampler):
 
     def widths(self, prepared: Prepared) -> list[int]:
         """A draw's normals: for the entry, for each layer, and for the explicit weight noise."""
-        layers = (layer.units * bool(layer.levels) for layer in self.plan.layers)
+        layers = (layer.units if layer.levels else 0 for layer in self.plan.layers)
         return [prepared.entry.normals if prepared.entry else 0, *layers, self.explicit.size]
 
     def draw(self, prepared: Prepared, key: Key) -> tuple[jax.Array, jax.Array]:
@@ -232,14 +234,14 @@ class ByInput(Dense):
             return step._replace(inputs=min(step.inputs, 1 << (inputs - 1).bit_length()))
         return step
 
-    def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
+    def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array, tally: Tally) -> Step:
         plan, entry, explicit = self.plan, prepared.entry, self.explicit
-        noise = self.function.input_noise
+        noise, output = self.function.input_noise, self.function.forward.output_shape
         if entry:
             known = self.known(prepared.flat.fixed, prepared.state)  # type: ignore[arg-type]
             clean, point = entry.of_inputs(functools.partial(_entry_vector, plan, known), x)
 
-        def step(keys: Keys, live: jax.Array) -> Counts:
+        def step(keys: Keys, live: jax.Array) -> jax.Array:
             drawn = jax.vmap(functools.partial(self.draw, prepared), out_axes=-1)(keys)
             normals, other = jax.lax.optimization_barrier(drawn)
             g, *z, u = jnp.split(normals, np.cumsum(self.widths(prepared))[:-1])
@@ -247,8 +249,7 @@ class ByInput(Dense):
             known = self.known(explicit.perturbed(prepared.flat, u), prepared.state)
             if entry:
                 shift, squared = entry.of_draws(point, g, other)
-            elif (voids := noise.voids(other)) is not None:
-                live &= ~voids.reshape(-1, len(live)).any(0)
+            voids, shape = None if entry else noise.voids(other), (*output, len(live))
 
             def votes(i: jax.Array) -> jax.Array:
                 if plan.entry:
@@ -263,14 +264,15 @@ class ByInput(Dense):
                         )
                     }
                 logits = self.evaluate(prepared, known | start, z, self._over_draws)
-                return _tally(logits.reshape(len(logits), -1), live)
+                if voids is not None:
+                    logits = jnp.where(voids.reshape(-1, len(live)).any(0), jnp.nan, logits)
+                return tally.of_one(jnp.broadcast_to(logits.reshape(*output, -1), shape), live)
 
             if not self.skips_padding:
                 return jax.vmap(votes)(jnp.arange(len(x)))
-            counts = jnp.zeros((len(x), self.function.forward.num_classes), jnp.int32)
-            return jax.lax.fori_loop(
-                0, (ids >= 0).sum(), lambda i, c: c.at[i].set(votes(i)), counts
-            )
+            one = jax.eval_shape(tally.of_one, jnp.zeros(shape), live)
+            zeros = jnp.zeros((len(x), *one.shape), one.dtype)
+            return jax.lax.fori_loop(0, (ids >= 0).sum(), lambda i, c: c.at[i].set(votes(i)), zeros)
 
         return step
 
@@ -286,15 +288,6 @@ class ByInput(Dense):
         return each(*operands)
 
 
-def _tally(logits: jax.Array, live: jax.Array) -> jax.Array:
-    """Counts from logits of shape (classes, draws). Like argmax, a tie goes to the first class."""
-    logits = materialized(logits)  # Computed twice, they might be rounded in two ways.
-    index = jnp.arange(len(logits), dtype=jnp.float32)[:, None]
-    rank = jnp.where(logits == logits.max(0, keepdims=True), index, len(logits))
-    winner = jnp.where(live[None] & ~jnp.isnan(logits), rank, -1).min(0, keepdims=True)
-    return (winner == index).astype(jnp.float32).sum(1).astype(jnp.int32)
-
-
 class ByDraw(Dense):
     """For the dense head of a larger network. A step is an ordinary batch, as in `Shared`."""
 
@@ -307,7 +300,7 @@ class ByDraw(Dense):
     def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
         return self._shared.layout(inputs, votes, batch_size)
 
-    def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array) -> Step:
+    def bind(self, prepared: Prepared, x: Inputs, ids: jax.Array, tally: Tally) -> Step:
         def forward(prepared: Prepared, weights: Weights, z: Any, rows: Inputs) -> Logits:
             known, start = self.known(weights, prepared.state), self.plan.graph.inputs[-1]
             return jax.vmap(
@@ -322,4 +315,4 @@ class ByDraw(Dense):
             model = functools.partial(self._shared.in_tiles, forward, arrays, used)
             return self.function.under(v, prepared.table, x, model)
 
-        return lambda keys, live: tally(keys, logits, live)
+        return lambda keys, live: tally.of(for_each(keys, logits), live)

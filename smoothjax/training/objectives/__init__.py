@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from smoothjax import _checks
+from smoothjax import _checks, _imports
 from smoothjax.training.objectives.adversarial import Adversarial
 from smoothjax.training.objectives.base import Objective
 from smoothjax.training.objectives.catrs import CatRs
@@ -33,13 +33,21 @@ OBJECTIVES: dict[str, Callable[..., Any]] = {
 }
 
 
-def make(name: str, options: Mapping[str, Any]) -> Objective:
-    """The objective of this name, with these options."""
-    entry: Any = OBJECTIVES[_checks.one_of("objective", name, OBJECTIVES)]
+def make(objective: Any, options: Mapping[str, Any]) -> Objective:
+    """An objective with these options, given its name, its `module:name` or itself."""
+    entry = objective
+    if _imports.is_name(objective):
+        entry = _imports.load(objective)
+    elif not callable(objective):
+        entry = OBJECTIVES[_checks.one_of("objective", objective, OBJECTIVES)]
+    if not callable(entry):
+        raise TypeError(f"{objective} is no objective, which is called as (net, keys, x, y).")
     is_class = bool(inspect.isclass(entry))
     known = list(inspect.signature(entry).parameters)[0 if is_class else 4 :]
     for option in options:
-        _checks.one_of(f"An option of the {name} objective", option, known)
+        _checks.one_of(f"An option of the {objective} objective", option, known)
     if is_class:
         return entry(**options)
-    return functools.update_wrapper(functools.partial(entry, **options), entry)
+    return (
+        functools.update_wrapper(functools.partial(entry, **options), entry) if options else entry
+    )

@@ -12,7 +12,7 @@ from smoothjax._types import (
     Labels,
 )
 from smoothjax.attacks import gradient
-from smoothjax.attacks.losses import cross_entropy
+from smoothjax.losses import cross_entropy
 from smoothjax.training.network import ATTACK_START, Net, fork
 from smoothjax.training.objectives.base import MAX_STEPS, Outcome
 

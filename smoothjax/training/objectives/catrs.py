@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from smoothjax import _checks
 from smoothjax._types import Inputs, Keys, Labels, Logits
 from smoothjax.attacks import gradient
-from smoothjax.attacks.losses import cross_entropy
+from smoothjax.losses import cross_entropy
 from smoothjax.training.network import MIXING, Net, copies, fork, repeat
 from smoothjax.training.objectives.base import MAX_STEPS, Outcome, Teacher
 

@@ -11,7 +11,7 @@ from smoothjax._types import (
     Keys,
     Labels,
 )
-from smoothjax.attacks.losses import cross_entropy, kl_divergence, log_mean_softmax
+from smoothjax.losses import cross_entropy, kl_divergence, log_mean_softmax
 from smoothjax.training.network import Net
 from smoothjax.training.objectives.base import Outcome, noisy_pass
 

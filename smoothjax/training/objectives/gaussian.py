@@ -8,7 +8,7 @@ from smoothjax._types import (
     Keys,
     Labels,
 )
-from smoothjax.attacks.losses import cross_entropy
+from smoothjax.losses import cross_entropy
 from smoothjax.training.network import Net
 from smoothjax.training.objectives.base import Outcome, noisy_pass
 

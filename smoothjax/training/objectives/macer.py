@@ -8,7 +8,7 @@ from jax.scipy.special import ndtri
 
 from smoothjax import _checks
 from smoothjax._types import Inputs, Keys, Labels
-from smoothjax.attacks.losses import cross_entropy, log_mean_softmax
+from smoothjax.losses import cross_entropy, log_mean_softmax
 from smoothjax.training.network import Net
 from smoothjax.training.objectives.base import Outcome, noisy_pass
 

@@ -15,9 +15,9 @@ from smoothjax._types import (
     Keys,
     Labels,
 )
-from smoothjax.attacks.losses import cross_entropy
 from smoothjax.backend.compiling import standard_promotion
 from smoothjax.bounds.correlation import DAMPING, inverse_correlation, second_moment
+from smoothjax.losses import cross_entropy
 from smoothjax.training.network import Net, Pass
 from smoothjax.training.objectives.base import Objective, Outcome, Teacher
 from smoothjax.training.objectives.trades import Trades
@@ -36,12 +36,12 @@ def s2o_penalty(features: jax.Array, damping: float = DAMPING) -> jax.Array:
     return jnp.square(inverse_correlation(second_moment(features), damping)).sum()
 
 
-def soft_labels(logits: jax.Array, share: float | None = None) -> jax.Array:
+def soft_labels(logits: jax.Array) -> jax.Array:
     """The fast form's label for each class: most weight where its logit correlates least.
 
-    The class itself gets `share`, by default 2 / classes and at most 0.2.
+    The class itself gets 2 / classes, and at most 0.2.
     """
-    share = share or min(_OWN_CLASS, 2 / logits.shape[1])
+    share = min(_OWN_CLASS, 2 / logits.shape[1])
     overlap = jax.lax.stop_gradient(jnp.abs(logits.T @ logits))
     own = jnp.eye(len(overlap))
     gap = (overlap.max(1, keepdims=True) - overlap) * (1 - own)
@@ -49,8 +49,8 @@ def soft_labels(logits: jax.Array, share: float | None = None) -> jax.Array:
     return share * own + (1 - share) * gap / gap.sum(1, keepdims=True)
 
 
-def _soft_label_loss(result: Pass, y: jax.Array, share: float | None) -> jax.Array:
-    labels = soft_labels(result.logits, share)[y][None]
+def _soft_label_loss(result: Pass, y: jax.Array) -> jax.Array:
+    labels = soft_labels(result.logits)[y][None]
     logs = jax.nn.log_softmax(result.logits.reshape(-1, *labels.shape[1:]))
     return (jax.scipy.special.xlogy(labels, labels) - labels * logs).sum(-1).mean(0)
 
@@ -88,9 +88,9 @@ class S2O:
             passes = *passes, net(keys, x)
         weight = _DEFAULT_WEIGHTS[self.form] if self.weight is None else self.weight
         if self.form == "fast":
-            share, replaced = None if net.revision > 1 else _OWN_CLASS, losses
-            soft = sum(_soft_label_loss(result, y, share) for result in passes) / len(passes)
-            if isinstance(self.objective, Trades) and net.revision > 1:
+            replaced = losses
+            soft = sum(_soft_label_loss(result, y) for result in passes) / len(passes)
+            if isinstance(self.objective, Trades):
                 weight = _WITH_TRADES if self.weight is None else self.weight
                 replaced = cross_entropy(passes[1].logits, y)
             return losses + weight * (soft - replaced), passes

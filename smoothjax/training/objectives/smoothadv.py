@@ -8,7 +8,7 @@ import jax
 from smoothjax import _checks
 from smoothjax._types import Inputs, Keys, Labels
 from smoothjax.attacks import gradient
-from smoothjax.attacks.losses import cross_entropy, log_mean_softmax
+from smoothjax.losses import cross_entropy, log_mean_softmax
 from smoothjax.training.network import Net, Pass, copies, repeat
 from smoothjax.training.objectives.base import MAX_STEPS, Outcome
 
@@ -71,6 +71,6 @@ class SmoothAdv:
         _checks.truth("clip", self.clip)
 
     def __call__(self, net: Net, keys: Keys, x: Inputs, y: Labels) -> Outcome:
-        smoothed, clip = Smoothing.of(net, keys, x, self.copies), self.clip and net.revision > 1
-        result = smoothed(smoothed.attack(x, y, self.epsilon * net.ramp, self.steps, 2, clip))
+        smoothed = Smoothing.of(net, keys, x, self.copies)
+        result = smoothed(smoothed.attack(x, y, self.epsilon * net.ramp, self.steps, 2, self.clip))
         return cross_entropy(result.logits, y), (result,)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from smoothjax import _checks
 from smoothjax._types import Inputs, Keys, Labels
-from smoothjax.attacks.losses import cross_entropy, kl_divergence, log_mean_softmax
+from smoothjax.losses import cross_entropy, kl_divergence, log_mean_softmax
 from smoothjax.training.network import MIXING, Net, fork
 from smoothjax.training.objectives.base import MAX_STEPS, Outcome
 from smoothjax.training.objectives.smoothadv import Smoothing

@@ -10,7 +10,7 @@ from smoothjax._types import (
     Keys,
     Labels,
 )
-from smoothjax.attacks.losses import cross_entropy, kl_divergence
+from smoothjax.losses import cross_entropy, kl_divergence
 from smoothjax.training.network import Net
 from smoothjax.training.objectives.adversarial import Adversarial
 from smoothjax.training.objectives.base import Outcome

@@ -1,0 +1,18 @@
+"""What to do with votes, a file each. A procedure knows nothing of models, hardware or files."""
+
+from smoothjax.procedures.base import ESTIMATION, PROCEDURES, SELECTION, Procedure, Source
+from smoothjax.procedures.certify import Certify
+from smoothjax.procedures.predict import Predict
+from smoothjax.procedures.radii import CertifyAt, CertifyRadii
+
+__all__ = [
+    "ESTIMATION",
+    "PROCEDURES",
+    "SELECTION",
+    "Certify",
+    "CertifyAt",
+    "CertifyRadii",
+    "Predict",
+    "Procedure",
+    "Source",
+]

@@ -1,0 +1,135 @@
+"""What a procedure is, and what it asks of a source of votes."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from smoothjax import _checks, _logits
+from smoothjax.noise import Noise
+from smoothjax.statistics.decisions import split_counts
+
+SELECTION, ESTIMATION = 0, 1  # two independent streams of votes
+
+Findings = dict[str, Any]  # arrays with a row for each input
+PROCEDURES: dict[str, type["Procedure"]] = {}  # by kind
+
+
+class Source(abc.ABC):
+    """Votes on some inputs. A vote depends only on its input, its stream and its number.
+
+    Attributes:
+        size: How many inputs there are.
+        sigma: The input noise. Inside `jax.jit` it has a value only in `on_host`.
+        output_shape: What the model returns for one input.
+        labels: The inputs' true classes, when they come from a data set.
+    """
+
+    size: int
+    sigma: Any
+    noise: Noise
+    output_shape: tuple[int, ...]
+    labels: np.ndarray | None = None
+
+    @abc.abstractmethod
+    def count(self, stream: int, draws: range, rows: np.ndarray | None = None) -> Any:
+        """The procedure's tally of these votes, on all inputs or on rising `rows` of them."""
+
+    def on_host(self, judge: Callable[..., Findings], *arrays: Any) -> Findings:
+        """`judge(sigma, *arrays)` on NumPy arrays, also when the counts are traced."""
+        return judge(self.sigma, *arrays)
+
+
+class Procedure(abc.ABC):
+    """A way to draw votes and decide from them: a frozen dataclass of its settings.
+
+    Defining a subclass with a `kind` is all that logs and reports need to know of it.
+
+    Attributes:
+        kind: Its name in a log.
+        columns: What its logs hold after `idx`, `label`, `predict`, any `radius`, `correct` and
+            `time`, with each column's type.
+        tally: "classes" counts the votes for each class, as (rows, *output_shape). "values" keeps
+            the model's outputs, as (rows, draws, *output_shape).
+        has_radius: Whether it finds a radius.
+        stops_early: Whether the votes that an input gets depend on those that it has had.
+        works_in_jit: Whether it looks at its votes only through `Source.on_host`.
+        note: What every report on one of its logs should say.
+        n: The most estimation votes for one input.
+    """
+
+    kind: ClassVar[str]
+    columns: ClassVar[Mapping[str, type]] = {}
+    tally: ClassVar[str] = "classes"
+    has_radius: ClassVar[bool] = True
+    stops_early: ClassVar[bool] = False
+    works_in_jit: ClassVar[bool] = False
+    note: ClassVar[str | None] = None
+    n: int
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            PROCEDURES[cls.kind] = cls
+
+    @abc.abstractmethod
+    def run(self, source: Source) -> Findings:
+        """`predict`, any `radius`, and the `columns`, for each of the source's inputs."""
+
+    def result(self, findings: Findings) -> Any:
+        """What a caller gets for arrays."""
+        return findings
+
+    def rows(self, findings: Findings, labels: np.ndarray) -> Findings:
+        """What a log gets for inputs with these labels."""
+        return findings | {"label": labels, "correct": findings["predict"] == labels}
+
+    def check(self, sigma: float | None, noise: Noise) -> None:
+        """Refuse noise that it cannot work with. `sigma` is None inside `jax.jit`."""
+        if self.has_radius and sigma is not None:
+            _checks.positive("sigma", sigma)
+
+    def check_output(self, shape: tuple[int, ...]) -> None:
+        """Refuse a model whose output for one input has a shape that it cannot work with."""
+        _logits.count_classes(shape)
+
+    def check_labels(self, labels: np.ndarray, output_shape: tuple[int, ...]) -> None:
+        """Refuse a data set's labels unless they fit the model's output."""
+        _logits.as_labels(labels, len(labels), output_shape[-1])
+
+    @property
+    def votes(self) -> int:
+        """The most votes for one input, of all streams together."""
+        return self.n
+
+    def continuing(self, begun: Self) -> Self:
+        """This procedure, to go on with a log that `begun` began."""
+        return self
+
+    def cap(self, sigma: float, noise: Noise) -> float | None:
+        """The largest radius that it can find, if that limits a curve."""
+        return None
+
+    @classmethod
+    def only_radii(cls, settings: Mapping[str, Any], columns: Findings) -> list[float] | None:
+        """The radii that a log answers for, or None for all. `settings` may have been lost."""
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        """Its fields, as a log records them."""
+        return dataclasses.asdict(self)  # type: ignore[call-overload]
+
+    def _set(self, **fields: Any) -> None:
+        """Give fields their checked values, in `__post_init__`."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+
+VOTE_COLUMNS = dict.fromkeys(("selected", "count", "runner_up_count", "n"), int)
+
+
+def vote_columns(counts: np.ndarray, selected: np.ndarray, n: int) -> Findings:
+    """The values of `VOTE_COLUMNS`, from `n` votes."""
+    own, other = split_counts(counts, selected)
+    return {"selected": selected, "count": own, "runner_up_count": other, "n": np.full_like(own, n)}

@@ -1,0 +1,1 @@
+"""Binomial bounds, the decisions that follow from them, and sequential tests. NumPy only."""
