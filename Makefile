@@ -3,8 +3,8 @@
 PYTHON ?= $(or $(shell .ci/find-python 3.13 3.12 3.11),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS := certify_mlp certify_own certify_at certify_radii certify_resnet certify_pytorch train_convnets small_calls \
-	discrete_noise readers profile_votes startup
+BENCHMARKS := certify_mlp certify_own certify_at certify_radii certify_resnet certify_pytorch \
+	certify_black_boxes train_convnets small_calls discrete_noise readers profile_votes startup
 
 .PHONY: demo test test-slow lint docs bench gpu-check
 

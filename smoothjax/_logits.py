@@ -39,6 +39,30 @@ def as_labels(y: Any, size: int, num_classes: int) -> np.ndarray:
     return labels.astype(np.int32)
 
 
+def check_masks(masks: np.ndarray, shape: tuple[int, ...]) -> None:
+    """Refuse masks that do not fit a model with this output for one input."""
+    if masks.dtype.kind != "i" or masks.shape[1:] != shape[:-1] or len(shape) < 2:
+        raise ValueError(
+            f"The labels have shape {masks.shape[1:]} for each input, and the model's output "
+            f"{shape}. A mask of class numbers needs logits of shape (positions..., classes)."
+        )
+    if shape[-1] and masks.max() >= shape[-1]:
+        raise ValueError(
+            f"The masks hold the label {masks.max()}, and the model has {shape[-1]} classes. If it "
+            "marks positions to ignore, say so with ignore= or --ignore."
+        )
+
+
+def check_targets(targets: np.ndarray, shape: tuple[int, ...]) -> None:
+    """Refuse floats to predict that do not fit a model with this output for one input."""
+    wanted, found = ([size for size in each if size != 1] for each in (targets.shape[1:], shape))
+    if wanted != found:
+        raise ValueError(
+            f"The labels are numbers to predict, of shape {targets.shape[1:]} for each input, and "
+            f"the model's output has shape {shape}. If they are classes, give integer labels."
+        )
+
+
 def as_rows(outputs: Any, are_values: bool = False) -> Any:
     """A batch of outputs as a matrix for `differ`, with numbers of one scale in each row."""
     if are_values or outputs.ndim == 1 or outputs.shape[-1] == 1:

@@ -79,11 +79,11 @@ class _Training(Struct):
     starting_weights: str | None
     revision: int = 1
     probes: dict[str, list[float]] = {}
+    validation: dict[str, Any] | None = None
 
 
 class _Epoch(Struct):
     loss: float
-    accuracy: float
 
 
 class _PacBayes(Struct):

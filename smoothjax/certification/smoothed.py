@@ -206,9 +206,9 @@ class Smoothed:
         return self.voter(x).explain(inputs.as_inputs(x))
 
     @standard_promotion
-    def voter(self, x: Inputs, quiet: bool = True) -> Voter:
-        """What counts classes for inputs like `x`. `quiet` leaves out the advice on their use."""
-        return self._voter(self._on_host(x, quiet), SampleVotes())
+    def voter(self, x: Inputs, quiet: bool = True, procedure: Procedure | None = None) -> Voter:
+        """What votes on inputs like `x`. `quiet` leaves out the advice on their use."""
+        return self._voter(self._on_host(x, quiet), procedure or SampleVotes())
 
     @standard_promotion
     def checked(

@@ -22,6 +22,11 @@ _LEAVES = {
     "var": "running_var",
 }
 _HEADS = ("linear", "classifier", "head")
+_SHORTCUT = re.compile("downsample|shortcut")
+_OTHER_LAYOUT = (
+    "For any other layout, pass the PyTorch module itself: as the model in Python, or as "
+    "module:factory on the command line."
+)
 Tensors = dict[str, np.ndarray]
 _STATISTIC = re.compile(r"(?:^|\.)_?(?:new_)?(?:(means?|mu)|stds?|sds|sigma)$")
 Normalization = str | tuple[Statistic, Statistic]
@@ -76,10 +81,14 @@ def import_weights(
     if arch is None:
         raise ValueError(
             f"{source} does not record its architecture. Give it as arch=, or as --arch to "
-            "`smoothjax import`."
+            f"`smoothjax import`. {_OTHER_LAYOUT}"
         )
     arch = re.sub(r"^cifar(10|100)?_?resnet", "cifar_resnet", arch)
     tensors = _without_wrappers(tensors)
+    if re.fullmatch(r"resnet\d+", arch) and "layer4.0.conv1.weight" not in tensors:
+        arch = f"cifar_{arch}"  # Those for ImageNet have four stages.
+    if arch.startswith("cifar_resnet") and not any(_SHORTCUT.search(key) for key in tensors):
+        arch = f"padded_{arch}"
     fields: dict[str, Any] = {"mean": mean, "std": std}
     stems: dict[str, str] = {}
     if arch == "mlp":
@@ -91,11 +100,18 @@ def import_weights(
         head = "fc2" if small else "fc"
         stems[head] = next((name for name in (head, *_HEADS) if f"{name}.weight" in tensors), head)
         num_classes = len(_take(tensors, f"{stems[head]}.weight", source, arch))
-        usual = (28, 28, 1) if small else (224, 224, 3) if arch == "resnet50" else (32, 32, 3)
+        usual = (
+            (28, 28, 1) if small else (224, 224, 3) if arch in registry.IMAGENET else (32, 32, 3)
+        )
         shape = tuple(input_shape or usual)
     if any(np.size(statistic) not in (1, shape[-1]) for statistic in (mean, std)):
         raise ValueError(f"The normalization {normalization} does not fit inputs of shape {shape}.")
-    model = registry.build(arch, num_classes, **fields, provenance=Provenance(shape, (0, 1), None))
+    try:
+        model = registry.build(
+            arch, num_classes, **fields, provenance=Provenance(shape, (0, 1), None)
+        )
+    except ValueError as error:
+        raise ValueError(f"{error} {_OTHER_LAYOUT}") from error
     template = jax.eval_shape(model.init, jax.random.key(0), np.zeros((1, *shape), np.float32))
 
     leaves, unused = [], set(tensors)
@@ -106,7 +122,8 @@ def import_weights(
         array = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
         if array.shape != wanted.shape:
             raise ValueError(
-                f"{key} in {source} has shape {tensor.shape}, which does not fit {arch}."
+                f"{key} in {source} has shape {tensor.shape}, which does not fit {arch}. "
+                + _OTHER_LAYOUT
             )
         if not np.isfinite(array := array.astype(np.float32)).all():
             raise ValueError(f"{key} in {source} holds NaN or infinite values.")
@@ -115,7 +132,7 @@ def import_weights(
     if extra := sorted(key for key in unused if not key.endswith("num_batches_tracked")):
         raise ValueError(
             f"{source} has {len(extra)} tensors that {arch} has no place for, such as {extra[0]}. "
-            "Is the architecture right?"
+            f"Is the architecture right? {_OTHER_LAYOUT}"
         )
     return model, jax.device_put(jax.tree.unflatten(jax.tree.structure(template), leaves))
 
@@ -159,7 +176,7 @@ def _without_wrappers(tensors: Tensors) -> Tensors:
 
 def _take(tensors: Tensors, key: str, source: object, arch: str) -> np.ndarray:
     if key not in tensors:
-        raise ValueError(f"{source} lacks the key {key}, which {arch} needs.")
+        raise ValueError(f"{source} lacks the key {key}, which {arch} needs. {_OTHER_LAYOUT}")
     return tensors[key]
 
 

@@ -1,4 +1,4 @@
-"""Folders of class folders, such as ImageNet."""
+"""Folders of class folders, such as ImageNet, and images without labels."""
 
 import contextlib
 import re
@@ -9,7 +9,7 @@ from PIL import Image
 
 from smoothjax import _checks
 from smoothjax.data import images
-from smoothjax.data.splits import SPLIT_WORDS, Expected
+from smoothjax.data.splits import NO_LABEL, SPLIT_WORDS, Expected
 
 _EXTENSIONS = re.compile(
     r"\.(jpe?g?|jfif?|pjpe?g?|jp2|a?png|bmp|gif|tiff?|webp|avif|p[bgnp]m)", re.I
@@ -17,12 +17,61 @@ _EXTENSIONS = re.compile(
 _LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini")
 
 
-class FolderSplit(images.ImageSplit):
+class ImageFiles(images.ImageSplit):
+    """Images without labels, which are named by their paths within `folder`."""
+
+    def __init__(
+        self, folder: Path, files: list[str], expected: Expected, upright: bool = True
+    ) -> None:
+        self._files, self.upright = files, upright
+        self.names = np.array([Path(file).relative_to(folder).as_posix() for file in files], object)
+        super().__init__(np.full(len(files), NO_LABEL, np.int32), 0, expected)
+
+    def _open(self, index: int) -> contextlib.AbstractContextManager[Image.Image]:
+        return images.opened(self._files[index], self._files[index])
+
+    def _name(self, index: int) -> str:
+        return self._files[index]
+
+
+def is_image(path: Path) -> bool:
+    """Whether the file has an image's name."""
+    return bool(_EXTENSIONS.fullmatch(path.suffix))
+
+
+def load(root: Path, split: str, expected: Expected, labelled: bool = True) -> ImageFiles:
+    """One image, a flat folder, or class folders. Unless `labelled`, classes are not read."""
+    if root.is_file():
+        folder, files = root.parent, [str(root)]
+    else:
+        folder = _split_folder(root, split)
+        holds_images = any(_visible(file) and is_image(file) for file in folder.iterdir())
+        inner = (_image_files(child, [], {folder.resolve()}) for child in _subfolders(folder))
+        if labelled and (not holds_images or any(inner)):
+            return FolderSplit(root, split, expected)
+        files = _image_files(folder, skipped := list[Path](), {folder.resolve()})
+        _note_skipped(skipped, folder)
+        if not files:
+            raise ValueError(f"{folder} holds no images.")
+    data = ImageFiles(folder, files, expected)
+    data.undivided = root.is_file() or folder == root
+    return data
+
+
+def _note_skipped(skipped: list[Path], folder: Path) -> None:
+    if skipped:
+        _checks.warn(
+            f"Skipped {len(skipped):,} files in {folder} whose names are not those of images, "
+            f"such as {skipped[0].relative_to(folder)}."
+        )
+
+
+class FolderSplit(ImageFiles):
     """Images in the order of torchvision's ImageFolder: by class folder, then by name."""
 
     def __init__(self, root: Path, split: str, expected: Expected, upright: bool = True) -> None:
         folder = _split_folder(root, split)
-        self.undivided, self.upright, skipped = folder == root, upright, list[Path]()
+        self.undivided, skipped = folder == root, list[Path]()
         # A link to one of these folders would bring its images in a second time.
         visited = {folder.resolve(), *folder.resolve().parents}
         children = [child for child in _subfolders(folder) if child.resolve() not in visited]
@@ -31,14 +80,10 @@ class FolderSplit(images.ImageSplit):
         by_class = {name: files for name, files in by_class.items() if files}
         if not by_class:
             raise ValueError(f"{folder} holds no class folders with images in them.")
-        if skipped:
-            _checks.warn(
-                f"Skipped {len(skipped):,} files in {folder} whose names are not those of images, "
-                f"such as {skipped[0].relative_to(folder)}."
-            )
+        _note_skipped(skipped, folder)
         _note_inner_classes([folder / name for name in by_class])
-        self._files = [file for files in by_class.values() for file in files]
-        super().__init__(np.zeros(len(self._files), np.int32), len(by_class), expected)
+        files = [file for files in by_class.values() for file in files]
+        super().__init__(folder, files, expected, upright)
         outputs = expected.outputs(self.input_shape)
         named = _class_names(list(by_class), folder, expected, outputs)
         if named is None and (outputs or expected.input_shape):  # There is a model.
@@ -48,12 +93,6 @@ class FolderSplit(images.ImageSplit):
         label = {name: index for index, name in enumerate(self.classes)}
         labels = np.array([label[name] for name in by_class], np.int32)
         self.labels = labels.repeat([len(files) for files in by_class.values()])
-
-    def _open(self, index: int) -> contextlib.AbstractContextManager[Image.Image]:
-        return images.opened(self._files[index], self._files[index])
-
-    def _name(self, index: int) -> str:
-        return self._files[index]
 
 
 def _visible(path: Path) -> bool:
@@ -67,8 +106,8 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _image_files(folder: Path, skipped: list[Path], visited: set[Path]) -> list[str]:
     files = sorted((f for f in folder.iterdir() if _visible(f) and not f.is_dir()), key=str)
-    skipped += [file for file in files if not _EXTENSIONS.fullmatch(file.suffix)]
-    own = [str(file) for file in files if _EXTENSIONS.fullmatch(file.suffix)]
+    skipped += [file for file in files if not is_image(file)]
+    own = [str(file) for file in files if is_image(file)]
     for child in _subfolders(folder):
         if child.resolve() not in visited:
             visited.add(child.resolve())
@@ -94,10 +133,7 @@ def _split_folder(root: Path, split: str) -> Path:
         return root
     if not present[split]:
         if flat := [c for c in _subfolders(root) if c.name.lower() in SPLIT_WORDS[split]]:
-            raise ValueError(
-                f"{flat[0]} has no class folders, so its images have no labels. Put each image "
-                "in a folder that is named after its class."
-            )
+            return flat[0]  # Its images have no labels.
         found = ", ".join(child.name for _, child in present["train"] + present["test"])
         raise ValueError(f"{root} has {found or 'class folders'}, but no {split} folder.")
     (rank, best), *others = sorted(present[split])

@@ -82,6 +82,14 @@ class ImageSplit(Split):
     @abc.abstractmethod
     def _name(self, index: int) -> str: ...
 
+    def has_one_size(self) -> bool:
+        """Whether the images can go without resizing."""
+        sizes = set()
+        for index in range(len(self)):
+            with self._open(index) as image:
+                sizes.add(image.size)
+        return len(sizes) == 1
+
     def _common_shape(self) -> tuple[int, int, int]:
         """The first image's size, and three channels if any image has colour."""
         with self._open(0) as image:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from smoothjax import _checks
-from smoothjax.data import cifar, download, mnist, npz, svhn
+from smoothjax.data import cifar, download, folders, mnist, npz, svhn
 from smoothjax.data.folders import FolderSplit
 from smoothjax.data.normalization import statistics
 from smoothjax.data.splits import SPLIT_WORDS, ArraySplit, Expected, Split
@@ -41,6 +41,7 @@ def load_dataset(
     encoding: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
+    labelled: bool = True,
 ) -> Split:
     """The "train", "val" or "test" split of a data set, or "all" rows of a table.
 
@@ -60,6 +61,7 @@ def load_dataset(
         encoding: Such as "cp1252", for a text file that is not UTF-8.
         decimal: The decimal mark, "." or ",", for a file that cannot show it.
         header: Whether the table has a header. By default its first rows tell.
+        labelled: False reads the inputs alone, whatever labels the source has.
     """
     _checks.one_of("split", split, (*SPLIT_WORDS, "all"))
     expected, like = expected or Expected(), like or {}
@@ -83,16 +85,20 @@ def load_dataset(
         raise ValueError(f"--{flag} is for a table, such as a CSV file, and {source} is none.")
     if split == "all":
         raise ValueError(f"Only a table has the split all, and {source} is none.")
-    data = _load(name, path, split, expected)
+    data = _load(name, path, split, expected, labelled)
     if not standardize and "std" not in like:
         return data
-    training = data if split == "train" or "std" in like else _load(name, path, "train", expected)
+    training = (
+        data
+        if split == "train" or "std" in like
+        else _load(name, path, "train", expected, labelled)
+    )
     if not (isinstance(data, ArraySplit) and isinstance(training, ArraySplit) and data.x.ndim == 2):
         raise ValueError(f"--standardize is for tables, and {source} is none.")
     return data.standardized(statistics(like, training.x, source))
 
 
-def _load(name: str, path: Path, split: str, expected: Expected) -> Split:
+def _load(name: str, path: Path, split: str, expected: Expected, labelled: bool) -> Split:
     if split == "val" and name in NAMED and name != "imagenet":
         raise ValueError(f"{name} has no val split, only train and test.")
     if name in mnist.SOURCES:
@@ -110,7 +116,9 @@ def _load(name: str, path: Path, split: str, expected: Expected) -> Split:
     if path.is_dir():
         readers = () if split == "val" else (mnist, cifar, svhn)
         known = (reader.load_folder(path, split) for reader in readers)
-        return next(filter(None, known), None) or FolderSplit(path, split, expected)
+        return next(filter(None, known), None) or folders.load(path, split, expected, labelled)
+    if path.is_file() and folders.is_image(path):
+        return folders.load(path, split, expected)
     if path.is_file() and npz.is_npz(path):
         return npz.load(path, split, expected)
     if path.is_file():

@@ -1,4 +1,4 @@
-"""Labelled examples with random access, and prefetching."""
+"""Examples with random access, and prefetching."""
 
 import abc
 import collections
@@ -13,6 +13,7 @@ import numpy as np
 from smoothjax import _checks
 
 UNIT_RANGE = (0.0, 1.0)
+NO_LABEL = -1  # of an example that has none, or of a position that is to be ignored
 ROUNDING = 1e-3  # How far out of its range arithmetic, in 16 bits too, may have left a pixel.
 # What files and folders call each split, best first.
 SPLIT_WORDS = {
@@ -60,7 +61,8 @@ class Split(abc.ABC):
     """One split of a data set.
 
     Attributes:
-        labels: The class index of each example.
+        labels: For each example its class number, a mask of class numbers, or floats to predict.
+        names: Each example's file name or row ID, where the source has any.
         input_shape: One example's shape; HWC for images.
         classes: The class names in label order, where they are known.
         input_range: (0, 1) for images, None for features in units of their own.
@@ -79,6 +81,24 @@ class Split(abc.ABC):
     table: dict[str, Any] | None = None
     fixed: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    names: np.ndarray | None = None
+
+    @property
+    def task(self) -> str:
+        """What the labels are: "classes", "positions" or "values"."""
+        if self.labels.dtype.kind == "f":
+            return "values"
+        return "classes" if self.labels.ndim == 1 else "positions"
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the source gives any."""
+        return self.task != "classes" or bool((self.labels != NO_LABEL).any())
+
+    @property
+    def origin(self) -> "Split":
+        """The data that these examples were cut from."""
+        return self
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -123,7 +143,7 @@ class Split(abc.ABC):
     ) -> str:
         """SHA-256 of these examples as the model sees them, whatever their path or format."""
         sha = hashlib.sha256(f"{self.input_shape}".encode())
-        sha.update(self.labels[indices].astype("<i8").tobytes())
+        sha.update(self.labels[indices].astype("<f8" if self.task == "values" else "<i8").data)
         for block in self.blocks(indices):
             if inspect:
                 inspect(block)
@@ -143,26 +163,16 @@ class ArraySplit(Split):
     def __init__(
         self,
         x: Any,
-        labels: Any,
+        labels: Any = None,
         num_classes: int | None = None,
         classes: tuple[str, ...] | None = None,
     ) -> None:
-        x, labels = as_array(x), np.asarray(labels)
+        x = as_array(x)
         if x.dtype != np.uint8 and x.dtype.kind != "f":
             raise TypeError(f"Inputs must be floats or uint8, got {x.dtype}. {advice_on_type(x)}")
         if x.ndim < 2 or x.size == 0:
             raise ValueError(f"Inputs must be a non-empty batch, got shape {x.shape}.")
-        if labels.shape != (len(x),) or labels.dtype.kind not in "iu":
-            raise ValueError(
-                f"{len(x)} inputs need as many integer labels; got {labels.dtype} of shape "
-                f"{labels.shape}."
-            )
-        if labels.min() < 0 or labels.max() >= _checks.MAX_CLASSES:
-            bad = labels.min() if labels.min() < 0 else labels.max()
-            raise ValueError(
-                f"Label {bad} (input {np.argmax(labels == bad)}) is out of range: classes are "
-                f"numbered from 0, and there may be {_checks.MAX_CLASSES:,}."
-            )
+        labels = np.full(len(x), NO_LABEL, np.int32) if labels is None else _checked(labels, len(x))
         if x.dtype != np.uint8 or x.ndim == 2:  # A table keeps its own units.
             with np.errstate(over="ignore"):
                 x = x.astype(np.float32, copy=False)
@@ -171,16 +181,20 @@ class ArraySplit(Split):
                 raise ValueError(f"Input {first} holds NaN or infinite values. Repair or drop it.")
             if x.ndim == 2 or low < -ROUNDING or high > 1 + ROUNDING:
                 self.input_range = None
-        self.x, self.labels, self.classes = x, labels.astype(np.int32), classes
+        self.x, self.labels, self.classes = x, labels, classes
         self.input_shape = x.shape[1:]
-        self.num_classes = num_classes or (len(classes) if classes else int(labels.max()) + 1)
+        largest = 0 if self.task == "values" else int(labels.max()) + 1
+        self.num_classes = num_classes or (len(classes) if classes else largest)
 
     def inputs(self, indices: Any, seed: tuple[int, ...] | None = None) -> np.ndarray:
         return as_float(self.x[indices])
 
     def subset(self, indices: Any) -> "ArraySplit":
-        part = ArraySplit(self.x[indices], self.labels[indices], self.num_classes, self.classes)
-        part.input_range, part.table, part.fixed = self.input_range, self.table, self.fixed
+        part = copy.copy(self)
+        part.x, part.labels, part.notes = self.x[indices], self.labels[indices], ()
+        if part.x.ndim != self.x.ndim or not len(part.x):
+            raise ValueError(f"indices must choose a non-empty batch, got {indices!r}.")
+        part.names = None if self.names is None else self.names[indices]
         part.raw = None if self.raw is None else self.raw[indices]
         return part
 
@@ -194,26 +208,59 @@ class ArraySplit(Split):
         return result
 
 
+def _checked(labels: Any, size: int) -> np.ndarray:
+    """A user's labels, as int32 or float64."""
+    labels = np.asarray(labels)
+    if labels.shape[:1] != (size,) or labels.dtype.kind not in "iuf":
+        raise ValueError(
+            f"{size} inputs need as many integer labels, or floats to predict; got {labels.dtype} "
+            f"of shape {labels.shape}."
+        )
+    if labels.dtype.kind == "f":
+        if not np.isfinite(labels).all():
+            raise ValueError("The targets hold NaN or infinite values. Repair or drop those rows.")
+        if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+            raise ValueError("The labels are one-hot. Give integer labels: labels.argmax(1).")
+        return labels.astype(np.float64)
+    if labels.shape[1:] == (1,):
+        raise ValueError(f"{size} inputs need as many integer labels; got shape {labels.shape}.")
+    if labels.min() < (0 if labels.ndim == 1 else NO_LABEL) or labels.max() >= _checks.MAX_CLASSES:
+        bad = labels.min() if labels.min() < 0 else labels.max()
+        raise ValueError(
+            f"Label {bad} (input {np.argwhere(labels == bad)[0, 0]}) is out of range: classes are "
+            f"numbered from 0, and there may be {_checks.MAX_CLASSES:,}."
+        )
+    return labels.astype(np.int32)
+
+
 class _Subset(Split):
     def __init__(self, whole: Split, indices: np.ndarray) -> None:
         self._whole, self._indices, self.labels = whole, indices, whole.labels[indices]
         self.input_shape, self.input_range = whole.input_shape, whole.input_range
         self.num_classes, self.classes, self.table = whole.num_classes, whole.classes, whole.table
-        self.fixed = whole.fixed
+        self.fixed, self.names = whole.fixed, None if whole.names is None else whole.names[indices]
 
     def inputs(self, indices: Any, seed: tuple[int, ...] | None = None) -> np.ndarray:
         return self._whole.inputs(self._indices[indices], seed)
 
 
-def as_split(data: Any) -> Split:
-    """A `Split`, from one or from a pair (x, labels)."""
-    if isinstance(data, Split):
-        return data
+def as_split(data: Any, labelled: bool = True) -> Split:
+    """A `Split`, from one or from a pair (x, labels). Unless `labelled`, also from x alone."""
     if isinstance(data, tuple | list) and len(data) == 2:
-        return ArraySplit(*data)
-    raise TypeError(
-        f"data must be a pair (x, labels) or the result of load_dataset, got {type(data).__name__}."
-    )
+        data = ArraySplit(*data)
+    elif hasattr(data, "shape") and not labelled:
+        data = ArraySplit(data)
+    if not isinstance(data, Split):
+        raise TypeError(
+            "data must be a pair (x, labels) or the result of load_dataset, got "
+            f"{type(data).__name__}."
+        )
+    if labelled and not data.has_labels:
+        raise ValueError(
+            "This needs labels, and the data has none. Put images in a folder for each class, give "
+            "a table a label column, or add y to an .npz file."
+        )
+    return data
 
 
 def require_one_array(x: Any) -> None:

@@ -6,7 +6,16 @@ from smoothjax.models.convnet import ConvNet, ConvNet3
 from smoothjax.models.lenet import LeNet
 from smoothjax.models.mlp import MLP
 from smoothjax.models.registry import build
-from smoothjax.models.resnet import CifarResNet, PreActResNet18, ResNet50
+from smoothjax.models.regressor import Regressor
+from smoothjax.models.resnet import (
+    CifarResNet,
+    PaddedCifarResNet,
+    PreActResNet18,
+    ResNet18,
+    ResNet50,
+)
+from smoothjax.models.strided import StridedNet
+from smoothjax.models.unet import Denoiser, UNet
 
 if TYPE_CHECKING:
     from smoothjax.checkpoints.importing import import_weights
@@ -16,9 +25,15 @@ __all__ = [
     "CifarResNet",
     "ConvNet",
     "ConvNet3",
+    "Denoiser",
     "LeNet",
+    "PaddedCifarResNet",
     "PreActResNet18",
+    "Regressor",
+    "ResNet18",
     "ResNet50",
+    "StridedNet",
+    "UNet",
     "build",
     "import_weights",
 ]

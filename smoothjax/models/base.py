@@ -11,6 +11,7 @@ from smoothjax import _checks
 from smoothjax.data.overlap import Marks
 
 Statistic = float | tuple[float, ...]
+_SEQUENCES = ("mean", "std", "hidden", "widths", "target_mean", "target_std")
 
 
 class Provenance(NamedTuple):
@@ -51,7 +52,7 @@ class Network(nn.Module, kw_only=True):
         # Modules are keys of the compilation cache, so lists and arrays become tuples.
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if field.name in ("mean", "std", "hidden") and not isinstance(value, jax.core.Tracer):
+            if field.name in _SEQUENCES and not isinstance(value, jax.core.Tracer):
                 value = value.tolist() if hasattr(value, "tolist") else value
                 object.__setattr__(self, field.name, _frozen(value))
         smallest = min(self.std) if isinstance(self.std, tuple) else self.std
@@ -74,3 +75,27 @@ def _frozen(value: object) -> object:
 def activate(x: jax.Array, linear: bool) -> jax.Array:
     """ReLU, or nothing in the linearised network."""
     return x if linear else nn.relu(x)
+
+
+def require_images(model: Network, x: jax.Array) -> jax.Array:
+    """`x`, if it is a batch of images."""
+    if x.ndim != 4:
+        raise ValueError(
+            f"{type(model).__name__} takes a batch of NHWC images, got shape {x.shape}. "
+            "For one image, pass x[None]."
+        )
+    return x
+
+
+def pack_pixels(x: jax.Array, side: int) -> jax.Array:
+    """Each square of pixels as one pixel with all their channels."""
+    batch, height, width, channels = x.shape
+    squares = x.reshape(batch, height // side, side, width // side, side * channels)
+    return squares.swapaxes(2, 3).reshape(batch, height // side, width // side, -1)
+
+
+def unpack_pixels(x: jax.Array, side: int) -> jax.Array:
+    """The inverse of `pack_pixels`."""
+    batch, height, width, channels = x.shape
+    squares = x.reshape(batch, height, width, side, channels // side)
+    return squares.swapaxes(2, 3).reshape(batch, height * side, width * side, -1)

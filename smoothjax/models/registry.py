@@ -10,7 +10,16 @@ from smoothjax.models.base import Network, Statistic
 from smoothjax.models.convnet import ConvNet, ConvNet3
 from smoothjax.models.lenet import LeNet
 from smoothjax.models.mlp import MLP
-from smoothjax.models.resnet import CifarResNet, PreActResNet18, ResNet50
+from smoothjax.models.regressor import Regressor
+from smoothjax.models.resnet import (
+    CifarResNet,
+    PaddedCifarResNet,
+    PreActResNet18,
+    ResNet18,
+    ResNet50,
+)
+from smoothjax.models.strided import StridedNet
+from smoothjax.models.unet import Denoiser, UNet
 
 # The small architectures are sized for MNIST, and have no batch norm.
 SMALL_CONVNETS: dict[str, type[Network]] = {
@@ -19,8 +28,15 @@ SMALL_CONVNETS: dict[str, type[Network]] = {
     "convnet3": ConvNet3,
 }
 SMALL: dict[str, type[Network]] = {"mlp": MLP, **SMALL_CONVNETS}
-_NAMED = SMALL | {"resnet50": ResNet50, "preact_resnet18": PreActResNet18}
-_CLASSES: dict[str, type[Network]] = {cls.__name__: cls for cls in (*_NAMED.values(), CifarResNet)}
+IMAGENET: dict[str, type[Network]] = {"resnet18": ResNet18, "resnet50": ResNet50}
+_NAMED = SMALL | IMAGENET | {"preact_resnet18": PreActResNet18, "unet": UNet, "denoiser": Denoiser}
+# Families, whose names hold the values of some fields.
+_PATTERNS: dict[str, type[Network]] = {
+    r"cifar_resnet(?P<depth>\d{1,18})": CifarResNet,
+    r"padded_cifar_resnet(?P<depth>\d{1,18})": PaddedCifarResNet,
+    r"strided(?P<width>\d{1,18})x(?P<depth>\d{1,18})(?:s(?P<stride>\d))?": StridedNet,
+}
+_CLASSES = {cls.__name__: cls for cls in (*_NAMED.values(), *_PATTERNS.values(), Regressor)}
 
 _CIFAR_MEAN, _IMAGENET_MEAN = (0.4914, 0.4822, 0.4465), (0.485, 0.456, 0.406)
 NORMALIZATIONS: dict[str, tuple[Statistic, Statistic]] = {
@@ -37,17 +53,19 @@ NORMALIZATIONS: dict[str, tuple[Statistic, Statistic]] = {
 def build(arch: str, num_classes: int, **fields: Any) -> Network:
     """Build an architecture by its name.
 
-    The names are `mlp`, `lenet`, `convnet`, `convnet3`, `cifar_resnet<depth>`, `resnet50` and
-    `preact_resnet18`.
+    The names are `mlp`, `lenet`, `convnet`, `convnet3`, `cifar_resnet<depth>`, `resnet18`,
+    `resnet50`, `preact_resnet18`, `unet`, `denoiser` and `strided<width>x<depth>`, which may end
+    in `s2` for a first stride of 2.
     """
-    if match := re.fullmatch(r"cifar_resnet(\d{1,18})", arch):
-        cls: type[Network] = CifarResNet
-        fields["depth"] = int(match[1])
-    elif arch in _NAMED:
-        cls = _NAMED[arch]
-    else:
+    cls = _NAMED.get(arch)
+    for pattern, family in _PATTERNS.items():
+        if match := re.fullmatch(pattern, arch):
+            cls = family
+            fields |= {name: int(value) for name, value in match.groupdict().items() if value}
+    if cls is None:
         raise ValueError(
-            f"Unknown architecture {arch!r}. Use {', '.join(_NAMED)} or cifar_resnet<depth>."
+            f"Unknown architecture {arch!r}. Use {', '.join(_NAMED)}, cifar_resnet<depth> or "
+            "strided<width>x<depth>."
         )
     if unknown := set(fields) - {field.name for field in dataclasses.fields(cls)}:
         raise ValueError(f"{arch} has no option {', '.join(sorted(unknown))}.")
@@ -63,6 +81,10 @@ def describe(model: object) -> dict[str, Any] | None:
     fields = {f.name: getattr(model, f.name) for f in dataclasses.fields(model)}
     if fields.get("dtype") is not None:
         fields["dtype"] = jnp.dtype(fields["dtype"]).name
+    if "network" in fields and (inner := describe(fields.pop("network"))):
+        fields["network"] = inner
+    elif isinstance(model, Regressor):
+        return None
     return {"class": type(model).__name__} | {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in fields.items()
@@ -76,4 +98,6 @@ def from_description(description: dict[str, Any]) -> Network:
     name = fields.pop("class")
     if name not in _CLASSES:
         raise ValueError(f"Unknown architecture {name!r}. Upgrade smoothjax.")
+    if "network" in fields:
+        fields["network"] = from_description(fields["network"])
     return _CLASSES[name](**fields)

@@ -1,13 +1,13 @@
 """Residual networks. Layers carry PyTorch's names and padding, so that weights import exactly."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from smoothjax import _checks
-from smoothjax.models.base import Network, activate
+from smoothjax.models.base import Network, activate, require_images
 
 
 class _Layers(NamedTuple):
@@ -49,6 +49,7 @@ class _Block(nn.Module):
 
     layers: _Layers
     convs: tuple[tuple[int, int, int], ...]
+    projects: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -57,18 +58,14 @@ class _Block(nn.Module):
             y = make.conv(f"conv{index}", y if index == 1 else make.relu(y), *conv)
             y = make.norm(f"bn{index}", y)
         stride = max(stride for _, _, stride in self.convs)
-        if stride > 1 or x.shape[-1] != y.shape[-1]:
+        added = y.shape[-1] - x.shape[-1]
+        if (stride > 1 or added) and self.projects:
             x = make.norm("downsample_1", make.conv("downsample_0", x, y.shape[-1], 1, stride))
+        elif stride > 1 or added:
+            x = jnp.pad(
+                x[:, ::stride, ::stride], ((0, 0), (0, 0), (0, 0), (added // 2, added // 2))
+            )
         return make.relu(x + y)
-
-
-def _images(model: Network, x: jax.Array) -> jax.Array:
-    if x.ndim != 4:
-        raise ValueError(
-            f"{type(model).__name__} takes a batch of NHWC images, got shape {x.shape}. "
-            "For one image, pass x[None]."
-        )
-    return model.normalize(x)
 
 
 class CifarResNet(Network):
@@ -80,6 +77,7 @@ class CifarResNet(Network):
     depth: int = 110
     num_classes: int = 10
     dtype: Any = None
+    _PROJECTS: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         _checks.whole("depth", self.depth, maximum=_checks.MAX_DEPTH)
@@ -90,13 +88,24 @@ class CifarResNet(Network):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False, linear: bool = False) -> jax.Array:
         make = _Layers(train, linear, self.dtype)
-        x = make.relu(make.norm("bn1", make.conv("conv1", _images(self, x), 16, 3)))
+        x = make.relu(
+            make.norm("bn1", make.conv("conv1", self.normalize(require_images(self, x)), 16, 3))
+        )
         for stage, width in enumerate((16, 32, 64), 1):
             for block in range(self.depth // 6):
                 stride = 2 if stage > 1 and block == 0 else 1
                 convs = ((width, 3, stride), (width, 3, 1))
-                x = _Block(make, convs, name=f"layer{stage}_{block}")(x)
+                x = _Block(make, convs, self._PROJECTS, name=f"layer{stage}_{block}")(x)
         return make.head(x, self.num_classes)
+
+
+class PaddedCifarResNet(CifarResNet):
+    """`CifarResNet` with He et al.'s shortcuts that have no parameters.
+
+    They take every second pixel, and add channels of zeros equally on both sides.
+    """
+
+    _PROJECTS: ClassVar[bool] = False
 
 
 class ResNet50(Network):
@@ -104,18 +113,35 @@ class ResNet50(Network):
 
     num_classes: int = 1000
     dtype: Any = None
+    _BLOCKS: ClassVar[tuple[int, ...]] = (3, 4, 6, 3)
+
+    @staticmethod
+    def _convs(width: int, stride: int) -> tuple[tuple[int, int, int], ...]:
+        return (width, 1, 1), (width, 3, stride), (4 * width, 1, 1)
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False, linear: bool = False) -> jax.Array:
         make = _Layers(train, linear, self.dtype)
-        x = make.relu(make.norm("bn1", make.conv("conv1", _images(self, x), 64, 7, 2)))
+        x = make.relu(
+            make.norm("bn1", make.conv("conv1", self.normalize(require_images(self, x)), 64, 7, 2))
+        )
         x = (nn.avg_pool if linear else nn.max_pool)(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-        for stage, (width, blocks) in enumerate(((64, 3), (128, 4), (256, 6), (512, 3)), 1):
+        for stage, blocks in enumerate(self._BLOCKS, 1):
             for block in range(blocks):
                 stride = 2 if stage > 1 and block == 0 else 1
-                convs = ((width, 1, 1), (width, 3, stride), (4 * width, 1, 1))
+                convs = self._convs(32 << stage, stride)
                 x = _Block(make, convs, name=f"layer{stage}_{block}")(x)
         return make.head(x, self.num_classes)
+
+
+class ResNet18(ResNet50):
+    """The ImageNet ResNet-18 of torchvision and timm."""
+
+    _BLOCKS: ClassVar[tuple[int, ...]] = (2, 2, 2, 2)
+
+    @staticmethod
+    def _convs(width: int, stride: int) -> tuple[tuple[int, int, int], ...]:
+        return (width, 3, stride), (width, 3, 1)
 
 
 class _PreActBlock(nn.Module):
@@ -142,7 +168,7 @@ class PreActResNet18(Network):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False, linear: bool = False) -> jax.Array:
         make = _Layers(train, linear, self.dtype)
-        x = make.conv("conv1", _images(self, x), 64, 3)
+        x = make.conv("conv1", self.normalize(require_images(self, x)), 64, 3)
         for stage, width in enumerate((64, 128, 256, 512), 1):
             x = _PreActBlock(make, width, 2 if stage > 1 else 1, name=f"layer{stage}_0")(x)
             x = _PreActBlock(make, width, 1, name=f"layer{stage}_1")(x)

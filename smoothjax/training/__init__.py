@@ -2,7 +2,16 @@
 
 from smoothjax.attacks.base import AttackedAccuracy, attack_base, attacked_accuracy
 from smoothjax.attacks.gradient import fgm, pgd
-from smoothjax.training.loop import DivergedError, Trained
+from smoothjax.training.denoisers import Denoising, train_denoiser
+from smoothjax.training.failures import DivergedError
+from smoothjax.training.loop import Trained
+from smoothjax.training.named_recipes import (
+    best_recipe,
+    denoiser_recipe,
+    finetune_recipe,
+    paper_recipe,
+    s2o_recipe,
+)
 from smoothjax.training.network import Net, Pass
 from smoothjax.training.objectives import (
     OBJECTIVES,
@@ -13,12 +22,14 @@ from smoothjax.training.objectives import (
     Macer,
     SmoothAdv,
     SmoothMix,
+    Sun,
     Trades,
 )
 from smoothjax.training.objectives.s2o import S2O, s2o_penalty
 from smoothjax.training.penalties import PENALTIES, Penalty, cosine_penalty, spectral_penalty
 from smoothjax.training.posterior import Posterior, load_posterior, train_posterior
-from smoothjax.training.recipes import Recipe, best_recipe, paper_recipe, s2o_recipe
+from smoothjax.training.recipes import Recipe
+from smoothjax.training.watching import tensorboard
 from smoothjax.training.weight_samples import sample_weights
 
 __all__ = [
@@ -29,6 +40,7 @@ __all__ = [
     "AttackedAccuracy",
     "CatRs",
     "Consistency",
+    "Denoising",
     "DivergedError",
     "Gaussian",
     "Macer",
@@ -39,13 +51,16 @@ __all__ = [
     "Recipe",
     "SmoothAdv",
     "SmoothMix",
+    "Sun",
     "Trades",
     "Trained",
     "attack_base",
     "attacked_accuracy",
     "best_recipe",
     "cosine_penalty",
+    "denoiser_recipe",
     "fgm",
+    "finetune_recipe",
     "load_posterior",
     "paper_recipe",
     "pgd",
@@ -53,5 +68,7 @@ __all__ = [
     "s2o_recipe",
     "sample_weights",
     "spectral_penalty",
+    "tensorboard",
+    "train_denoiser",
     "train_posterior",
 ]

@@ -17,7 +17,8 @@ from smoothjax.data.sources import NAMED, canonical
 from smoothjax.data.splits import Split
 from smoothjax.models import registry
 from smoothjax.models.base import Network
-from smoothjax.training.recipes import Recipe, best_recipe, paper_recipe, s2o_recipe
+from smoothjax.training.named_recipes import best_recipe, paper_recipe, s2o_recipe
+from smoothjax.training.recipes import Recipe
 
 _PURPOSES = ("certify", "train", "sharpness", "bound", "attack")
 

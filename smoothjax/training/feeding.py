@@ -32,6 +32,7 @@ class Feeder:
         if devices.count() > 1:
             self.positions = self.positions[devices.local_ranks()]
         self._programs: dict[Any, Any] = {}
+        self.weights: np.ndarray | None = None  # how often to draw each example, if not once
 
     def run(self, state: State, total: int, key: Key, order_key: Key) -> Iterator[State]:
         """Step up to `total`, yielding the state every few seconds and at each epoch's end."""
@@ -52,7 +53,13 @@ class Feeder:
     def _order(self, seed: tuple[int, ...], epoch: int) -> np.ndarray:
         """Example indices as (local pieces, steps, rows). Padding repeats the first rows."""
         size, steps = self.stepper.batch_size, self.stepper.steps_per_epoch
-        shuffled = np.random.default_rng([*seed, epoch]).permutation(len(self.split))
+        rng = np.random.default_rng([*seed, epoch])
+        shuffled = rng.permutation(len(self.split))
+        if self.weights is not None:  # Each is drawn as often as its share says, give or take one.
+            ends = np.cumsum(self.weights, dtype=np.float64)
+            shuffled = np.searchsorted(
+                ends, (shuffled + rng.random()) * ends[-1] / len(ends), "right"
+            )
         batches = shuffled[: steps * size].reshape(steps, size).astype(np.int32)
         return batches[:, self.positions % size].swapaxes(0, 1)
 

@@ -62,6 +62,7 @@ class Net:
         ramp: Rises from 0 to 1 during the recipe's warm-up.
         start: What the loop knows about the model.
         targets: A teacher's vote rates for the batch, if the objective has `learns_from`.
+        is_late: False while a recipe's focus on the easier examples has yet to begin.
     """
 
     model: Model
@@ -73,6 +74,12 @@ class Net:
     start: Start | None = None
     targets: jax.Array | None = None
     input_noise: Noise = GAUSSIAN
+    is_late: bool = True
+
+    @property
+    def target_scale(self) -> Any:
+        """The standard deviation of each of the floats to predict."""
+        return self.start.target_scale if self.start else 1
 
     @property
     def input_range(self) -> tuple[float, float] | None:

@@ -5,6 +5,7 @@ So each part is tried on fixed arguments, and a resume compares the results with
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ import optax
 
 from smoothjax._types import Params, Variables
 from smoothjax.certification.fingerprints import levels_probe
-from smoothjax.losses import cross_entropy
+from smoothjax.losses import by_task
 from smoothjax.noise import as_noise
 from smoothjax.training.start import Start
 from smoothjax.training.step import Custom, Piece, Stepper
@@ -33,12 +34,12 @@ def of_run(stepper: Stepper, custom: Custom) -> Probes:
     if (
         custom.objective
         or not isinstance(stepper.recipe.objective, str)
-        or not _is_ours(stepper.objective)
+        or not is_ours(stepper.objective)
     ):
         parts["objective"] = _objective
-    if not _is_ours(as_noise(stepper.recipe.noise)):
+    if not is_ours(as_noise(stepper.recipe.noise)):
         parts["noise"] = _objective
-    if not all(_is_ours(penalty.function) for penalty in stepper.penalties) or custom.penalties:
+    if not all(is_ours(penalty.function) for penalty in stepper.penalties) or custom.penalties:
         parts["penalty"] = _penalties
     if custom.optimizer:
         parts["optimizer"] = _optimizer
@@ -63,11 +64,12 @@ def differences(stored: Probes, now: Probes) -> list[str]:
     ]
 
 
-def _is_ours(code: Any) -> bool:
+def is_ours(code: Any) -> bool:
+    """Whether an objective, a penalty or a noise is the library's own in all its parts."""
     code = getattr(code, "func", code)  # Inside functools.partial
     parts = vars(code).values() if dataclasses.is_dataclass(code) else ()
     ours = getattr(code, "__module__", "").startswith("smoothjax.")
-    return ours and all(_is_ours(part) for part in parts if callable(part))
+    return ours and all(is_ours(part) for part in parts if callable(part))
 
 
 def _like(tree: Params, seed: int) -> Params:
@@ -84,8 +86,7 @@ def _shaken(variables: Variables) -> Variables:
 def _piece(start: Start) -> Piece:
     rows = np.arange(_ROWS) * len(start.split) // _ROWS
     x, y = start.split.inputs(rows), start.split.labels[rows]
-    logits = jax.eval_shape(start.classifier.apply, start.classifier.variables, x)
-    targets = jnp.full(logits.shape, 1 / logits.shape[1])
+    targets = jnp.full((_ROWS, *start.output_shape), 1 / math.prod(start.output_shape))
     return Piece(jnp.asarray(x), jnp.asarray(y), jnp.arange(_ROWS), targets)
 
 
@@ -102,7 +103,7 @@ def _model(stepper: Stepper, variables: Variables) -> jax.Array:
 
     def loss(params: Params) -> tuple[jax.Array, jax.Array]:
         logits, _ = classifier.run(variables | {"params": params}, x, _key(), True)
-        return cross_entropy(logits, y).sum(), logits
+        return by_task(logits, y).sum(), logits
 
     (value, logits), gradient = jax.value_and_grad(loss, has_aux=True)(variables["params"])
     return jnp.stack([value, _size(logits), _size(gradient)])

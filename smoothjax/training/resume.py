@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
@@ -13,9 +13,10 @@ from smoothjax.data import Split, overlap
 from smoothjax.models import registry
 from smoothjax.training import probes
 from smoothjax.training.recipes import Recipe
-from smoothjax.training.step import Custom, State
+from smoothjax.training.step import Custom
 
 History = list[dict[str, float]]
+_Arrays = TypeVar("_Arrays")
 
 
 def starting_weights(model: Model, params: Params) -> str | None:
@@ -28,6 +29,16 @@ def latest_manifest(folder: Path) -> Path | None:
     """The manifest of the folder's unfinished run, or else that of its model."""
     names = folders.RESUME_MANIFEST, folders.MANIFEST
     return next(filter(Path.exists, (folder / name for name in names)), None)
+
+
+def continuing(folder: Path, recipe: Recipe) -> Recipe:
+    """The recipe to go on with. Up to release 0.2, Muon took no kernels, and no run said so."""
+    if recipe.optimizer != "muon" or not (manifest := latest_manifest(folder)):
+        return recipe
+    training = store.read_manifest(manifest, _schemas.Versioned).get("training")
+    stored = training.get("recipe") if isinstance(training, dict) else None
+    is_earlier = isinstance(stored, dict) and stored.get("muon_kernels") is not True
+    return recipe.replace(muon_kernels=False) if is_earlier else recipe
 
 
 def describe_run(
@@ -68,7 +79,8 @@ class Run:
         if stored := content.get("training"):
             _files.validate(content, _schemas.TrainedHere, manifest)
             # A run from before a recipe field existed had that field's default.
-            stored["recipe"] = Recipe(sigma=0).to_json() | stored["recipe"]
+            earlier = {"muon_kernels": stored["recipe"].get("optimizer") != "muon"}
+            stored["recipe"] = Recipe(sigma=0).to_json() | earlier | stored["recipe"]
             wanted, probed = dict(self.settings), stored.get("probes", {})
             changed = probes.differences(probed, wanted.pop("probes"))
             if "weight_sigma" in probed:  # Its digest differs between versions of JAX.
@@ -92,8 +104,8 @@ class Run:
         # A copy, so that a finished run returns what a fresh one does: no provenance.
         return classifier.trained(jax.tree.map(jax.numpy.copy, classifier.variables)), history
 
-    def resume(self, initial: State) -> tuple[State, History]:
-        """The last saved state, or `initial` if there is none."""
+    def resume(self, initial: _Arrays) -> tuple[_Arrays, History]:
+        """The last saved arrays, or `initial` if there is none."""
         state, history = initial, []
         if not self.overwrite and self._manifest.exists():
             content = self._read(self._manifest, _schemas.TrainedHere)
@@ -114,13 +126,13 @@ class Run:
         devices.agree(0)  # Nobody writes until everybody has read.
         return state, history
 
-    def save(self, state: State, history: History) -> None:
+    def save(self, state: Any, step: int, history: History) -> None:
         """Record the state, so that a later call can go on from it."""
         if devices.is_writer():
             arrays = {
                 f"{i:06d}": _trees.plain(leaf) for i, leaf in enumerate(jax.tree.leaves(state))
             }
-            content = {"step": int(state.step), "training": self.settings, "history": history}
+            content = {"step": step, "training": self.settings, "history": history}
             store.write(self._manifest, content, arrays)
         devices.agree(0)
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from smoothjax import _trees, devices
+from smoothjax import _trees, adapters, devices
 from smoothjax._types import Inputs, Key, Labels, Params, Variables, WeightSigma
 from smoothjax.adapters.function import keywords
 from smoothjax.backend import parallel, policy
@@ -33,7 +33,13 @@ class State(NamedTuple):
     variables: Variables
     optimizer: Any
     step: jax.Array
-    sums: jax.Array  # this epoch's mean losses and accuracies, added up
+    sums: jax.Array  # this epoch's mean losses and scores, added up
+    average: Variables | None = None
+
+    @property
+    def result(self) -> Variables:
+        """What training would end with now."""
+        return self.variables if self.average is None else self.average
 
 
 class Piece(NamedTuple):
@@ -66,6 +72,7 @@ class Stepper:
     weight_sigma: WeightSigma  # overrides the recipe's level, unless it is None
     batch_size: int
     steps_per_epoch: int
+    is_late: bool = True  # see `Net`
 
     @classmethod
     def of(cls, start: Start, recipe: Recipe, custom: Custom | None = None) -> "Stepper":
@@ -74,7 +81,9 @@ class Stepper:
         steps = len(start.split) // batch_size
         own = recipe.make_penalties(_trees.has_convolutions(start.classifier.variables))
         objective = custom.objective or recipe.make_objective()
-        optimizer = custom.optimizer or recipe.make_optimizer(steps)
+        optimizer = custom.optimizer or recipe.make_optimizer(
+            steps, adapters.output_axes(start.classifier.noisy)
+        )
         penalties = (*own, *custom.penalties)
         return cls(
             start, recipe, objective, optimizer, penalties, custom.weight_sigma, batch_size, steps
@@ -93,7 +102,8 @@ class Stepper:
     def initial(self, variables: Variables) -> State:
         """The state before the first step."""
         optimizer = self.optimizer.init(variables["params"])
-        return State(variables, optimizer, jnp.zeros((), jnp.int32), jnp.zeros(2, jnp.float32))
+        step, sums = jnp.zeros((), jnp.int32), jnp.zeros(2, jnp.float32)
+        return State(variables, optimizer, step, sums, variables if self.recipe.average else None)
 
     def net(self, variables: Variables, key: Key, step: Any) -> Net:
         """The network with the noise levels of this step."""
@@ -108,10 +118,12 @@ class Stepper:
         levels = resolve_scales(level, classifier.paths, weights)
         scales = jax.tree.unflatten(structure, [None if s is None else ramp * s for s in levels])
         net = Net(classifier.model, variables, self.recipe.sigma, scales, key, ramp, self.start)
-        return dataclasses.replace(net, input_noise=as_noise(self.recipe.noise))
+        return dataclasses.replace(
+            net, input_noise=as_noise(self.recipe.noise), is_late=self.is_late
+        )
 
     def gradient(self, state: State, key: Key, piece: Piece) -> tuple[Any, Any]:
-        """One piece's share of (gradient, [loss, accuracy]), and the variables that it updates."""
+        """One piece's share of (gradient, [loss, score]), and the variables that it updates."""
         key, (x, y, positions, targets) = jax.random.fold_in(key, state.step), piece
         example_key, augment_key, weight_key = (jax.random.fold_in(key, tag) for tag in range(3))
         each = jax.vmap(jax.random.fold_in, (None, 0))
@@ -123,13 +135,15 @@ class Stepper:
             net = self.net(state.variables | {"params": params}, weight_key, state.step)
             net = dataclasses.replace(net, targets=targets)
             losses, passes = self.objective(net, keys, net.in_own_units(x), y)
-            chex.assert_shape(losses, y.shape, custom_message="An objective gives one loss a row.")
-            right = passes[0].logits[: len(y)].argmax(-1) == y
-            return (losses * share).sum(), ((right * share).sum(), passes[0].state)
+            chex.assert_shape(
+                losses, (len(y),), custom_message="An objective gives one loss a row."
+            )
+            scores = self.start.task.score(passes[0].logits[: len(y)], x, y)
+            return (losses * share).sum(), ((scores * share).sum(), passes[0].state)
 
         differentiate = jax.value_and_grad(loss, has_aux=True)
-        (value, (accuracy, updated)), gradient = differentiate(state.variables["params"])
-        return (gradient, jnp.stack([value, accuracy])), updated
+        (value, (score, updated)), gradient = differentiate(state.variables["params"])
+        return (gradient, jnp.stack([value, score])), updated
 
     def update(self, state: State, key: Key, extras: list[Params], piece: Piece) -> State:
         """One step, given this device's piece of the batch and the penalties' gradients."""
@@ -145,7 +159,19 @@ class Stepper:
         change, optimizer = self.optimizer.update(gradient, state.optimizer, params)
         variables = state.variables | updated | {"params": optax.apply_updates(params, change)}
         sums = jnp.where(state.step % self.steps_per_epoch == 0, 0, state.sums) + metrics
-        return State(variables, optimizer, state.step + 1, sums.astype(jnp.float32))
+        average = self._averaged(state, variables) if self.recipe.average else None
+        return State(variables, optimizer, state.step + 1, sums.astype(jnp.float32), average)
+
+    def _averaged(self, state: State, variables: Variables) -> Variables:
+        """The moving average. Early on it looks back less far, so that it forgets the start."""
+        steps = jnp.minimum(self.recipe.average * self.steps_per_epoch, state.step / 4)
+
+        def moved(old: jax.Array, new: jax.Array) -> jax.Array:
+            if not jnp.issubdtype(new.dtype, jnp.floating):
+                return new
+            return (old + (new - old) / jnp.maximum(steps, 1)).astype(new.dtype)
+
+        return jax.tree.map(moved, state.average, variables)
 
     def is_due(self, penalty: Penalty, step: Any) -> Any:
         """Whether the penalty applies on this step."""

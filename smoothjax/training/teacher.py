@@ -14,7 +14,7 @@ from smoothjax.certification.smoothed import Smoothed
 from smoothjax.checkpoints import folders, store
 from smoothjax.data import Split, overlap
 from smoothjax.noise import as_noise
-from smoothjax.sampling.streams import Stream
+from smoothjax.training import estimates
 from smoothjax.training.objectives.base import Teacher
 from smoothjax.training.recipes import Recipe
 from smoothjax.training.start import Start
@@ -43,7 +43,9 @@ def consult(
     kind = recipe.noise if as_noise(recipe.noise).additive else "gaussian"
     train_key, vote_key = (jax.random.fold_in(key, tag) for tag in range(2))
     if teacher.source is None:
-        plain = recipe.replace(objective="gaussian", objective_options={}, s2o="none")
+        plain = recipe.replace(
+            objective="gaussian", objective_options={}, s2o="none", focus_from=None
+        )
         params = train(train_key, plain.replace(sigma=sigma, weight_sigma=0, penalty_weight=0))
         g = Smoothed(
             student.classifier.model, params, sigma, 0, kind, feature_scale=student.feature_scale
@@ -61,8 +63,7 @@ def consult(
     if manifest and stored and not devices.agree(stored.get("of") != wanted["of"]):
         return Lesson(store.read_arrays(manifest, stored)["rates"], seen)
     pair = split.inputs(np.zeros(2, int))
-    classes = jax.eval_shape(student.classifier.apply, student.classifier.variables, pair).shape[1]
-    if (own := g.voter(pair).num_classes) != classes:
+    if (own := g.voter(pair).num_classes) != (classes := student.output_shape[0]):
         raise ValueError(f"The teacher has {own} classes, and the model in training {classes}.")
     rates = _rates(vote_key, g, split, teacher.votes, progress)
     if manifest and devices.is_writer():
@@ -81,9 +82,7 @@ def _open(source: str, student: Start) -> tuple[Model, Params]:
 def _rates(key: Key, g: Smoothed, split: Split, votes: int, progress: bool) -> np.ndarray:
     found = []
     with progress_bar("teacher's votes", len(split), progress) as advance:
-        for index, x in enumerate(split.blocks(np.arange(len(split)))):
-            voter = g.voter(x)
-            stream = Stream(jax.random.fold_in(key, index))
-            found.append(voter.count(stream, x, range(votes), voter.layout(len(x), votes)))
-            advance(len(x))
+        for counts in estimates.tallies(key, g, split, np.arange(len(split)), votes):
+            found.append(counts)
+            advance(len(counts))
     return (np.concatenate(found) / votes).astype(np.float32)

@@ -18,6 +18,7 @@ from smoothjax.training.objectives.gaussian import Gaussian
 from smoothjax.training.objectives.macer import Macer
 from smoothjax.training.objectives.smoothadv import SmoothAdv
 from smoothjax.training.objectives.smoothmix import SmoothMix
+from smoothjax.training.objectives.sun import Sun
 from smoothjax.training.objectives.trades import Trades
 
 # Each is a class that is made from its options, or an objective that takes them after `y`.
@@ -28,6 +29,7 @@ OBJECTIVES: dict[str, Callable[..., Any]] = {
     "macer": Macer,
     "smoothmix": SmoothMix,
     "catrs": CatRs,
+    "sun": Sun,
     "adversarial": Adversarial,
     "trades": Trades,
 }

@@ -82,6 +82,11 @@ class S2O:
         """The teacher of the objective inside, if it has one."""
         return getattr(self.objective, "learns_from", None)
 
+    @property
+    def focus_from(self) -> float | None:
+        """When the objective inside wants the recipe's focus to begin, if it does."""
+        return getattr(self.objective, "focus_from", None)
+
     def __call__(self, net: Net, keys: Keys, x: Inputs, y: Labels) -> Outcome:
         losses, passes = self.objective(net, keys, x, y)
         if len(passes) == 1:
