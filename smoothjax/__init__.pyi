@@ -10,14 +10,17 @@ from .adapters.host import BlackBox as BlackBox
 from .adapters.pytorch import from_torch as from_torch
 from .attacks.smoothed import attack as attack
 from .attacks.smoothed import attack_radius as attack_radius
+from .certification.adapting import adapt_to_noise as adapt_to_noise
 from .certification.functions import certify as certify
 from .certification.functions import certify_at as certify_at
 from .certification.functions import certify_dataset as certify_dataset
 from .certification.functions import certify_radii as certify_radii
 from .certification.functions import predict as predict
 from .certification.functions import sample_votes as sample_votes
+from .certification.scanning import scan as scan
 from .certification.sharpness import sharpness_sigma as sharpness_sigma
 from .certification.smoothed import Smoothed as Smoothed
+from .checkpoints.denoisers import load_denoiser as load_denoiser
 from .checkpoints.folders import load_model as load_model
 from .checkpoints.folders import save_model as save_model
 from .noise.base import Noise as Noise

@@ -54,6 +54,7 @@ class LogSettings(Struct, kw_only=True):
     norm: Norm = "l2"
     input_size: Whole | None = None
     model_runs_in: str = "JAX"
+    denoiser: str | None = None
 
 
 class _Block(Struct):
@@ -130,6 +131,8 @@ class SavedModel(Struct):
     training_data: list[str | Grid] = []
     tried: Whole = 1
     feature_scale: list[Any] | float | None = None
+    fitted_on: list[str] = []
+    sigma_range: tuple[Level, Level] = (0, 0)
 
 
 class TrainedHere(Struct):

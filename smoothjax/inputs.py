@@ -174,10 +174,19 @@ def check_split(provenance: Provenance | None, split: splits.Split) -> None:
                 raise ValueError(message)
 
 
-def warn_of_misuse(provenance: Provenance, x: np.ndarray, sigma: float, noise: Noise) -> None:
+def warn_of_misuse(
+    provenance: Provenance, x: np.ndarray, sigma: float, noise: Noise, denoiser: str | None
+) -> None:
     """Warn when a saved model meets inputs or noise unlike those it was trained on."""
     if message := range_mismatch(provenance, x):
         _checks.warn(message)
+    if provenance.denoiser not in (None, denoiser):
+        _checks.warn(
+            f"The model was adapted to the denoiser {provenance.denoiser}, and is now behind "
+            f"{denoiser or 'none'}. Certificates stay valid, but are usually best with that one."
+        )
+    if denoiser and not provenance.denoiser:  # The model no longer meets the noise itself.
+        return
     trained, own = provenance.sigma, NOISES.get(provenance.noise, noise)
     if trained and type(own).draw is not type(noise).draw:
         _checks.warn(

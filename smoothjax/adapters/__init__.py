@@ -7,6 +7,7 @@ from smoothjax._types import Model, Params
 from smoothjax.adapters import provenance
 from smoothjax.adapters.black_boxes import BlackBoxClassifier
 from smoothjax.adapters.classifier import Classifier
+from smoothjax.adapters.denoised import Denoised
 from smoothjax.adapters.equinox import EquinoxClassifier
 from smoothjax.adapters.function import FunctionClassifier
 from smoothjax.adapters.linen import LinenClassifier
@@ -21,6 +22,7 @@ ADAPTERS: list[type[Classifier]] = [
     EquinoxClassifier,
     TorchClassifier,
     BlackBoxClassifier,
+    Denoised,
     FunctionClassifier,
 ]
 

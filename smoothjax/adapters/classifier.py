@@ -128,6 +128,19 @@ class Classifier(abc.ABC):
         """The logits of the linearised network: no activations, and average-pooling."""
         return linear.linearized(functools.partial(self.apply, variables), x)
 
+    def frozen(self) -> Self:
+        """The classifier with arrays that no later write to the caller's can reach."""
+        structure = jax.tree.structure(self.variables["params"])
+        state = jax.tree.map(_trees.snapshot, self.state)
+        return self.replace(self.join(jax.tree.unflatten(structure, self.weights), state))
+
+    def with_statistics_of(self, x: np.ndarray) -> Any:
+        """The `state`, with the mean and the variance that each batch norm finds in this batch."""
+        raise ValueError(
+            "Adapting refits batch norm, which smoothjax finds in linen, NNX and PyTorch modules "
+            "only. Fine-tune this model under noise instead."
+        )
+
     def for_data(self, split: Split) -> Self:
         """The classifier for the inputs of this data set."""
         return self
@@ -135,6 +148,10 @@ class Classifier(abc.ABC):
     def replace(self, variables: Variables) -> Self:
         """This classifier with other variables."""
         return dataclasses.replace(self, variables=variables)
+
+    def own_form(self) -> tuple[Model, Params]:
+        """The model as its user's framework would have it, with these variables."""
+        return self.export(self.variables)
 
     def trained(self, variables: Variables) -> Params:
         """What `train` returns, and `certify` takes as `params` beside the untrained model."""
@@ -196,7 +213,14 @@ class Classifier(abc.ABC):
     @property
     def provenance(self) -> Provenance | None:
         """What the model expects and has seen, if it was loaded from a checkpoint."""
+        if self.expects.get("input_range"):
+            return provenance.from_info(self.expects)
         return provenance.recall(self.variables)
+
+    @functools.cached_property
+    def fitted_on(self) -> frozenset[str]:
+        """The hashes of the inputs on which its batch norm was refitted."""
+        return provenance.fitted_inputs_of(self.state)
 
     @functools.cached_property
     def training_data(self) -> overlap.Marks:

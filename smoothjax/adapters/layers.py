@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 
 from smoothjax import _trees
@@ -81,6 +82,12 @@ def visiting(visit: Visit, function: Callable[..., Any], variables: Variables, *
         return [visit(layer, *jaxprs.bind(equation, operands))]
 
     return jaxprs.rewritten(function, lambda _: watch)(variables, *more)
+
+
+def moments(x: jax.Array, axis: Any) -> dict[str, jax.Array]:
+    """What batch norm finds in its input, whose features lie along `axis`."""
+    others = tuple(sorted(set(range(x.ndim)) - set(np.ravel(axis) % x.ndim)))
+    return {"mean": x.mean(others, jnp.float32), "var": x.var(others, jnp.float32)}
 
 
 def _is_layer(equation: Any, side: int) -> bool:

@@ -1,5 +1,6 @@
 """Flax linen modules. The "params" collection gets noise."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, Self
@@ -12,8 +13,10 @@ import numpy as np
 
 from smoothjax import _checks, _trees
 from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables
+from smoothjax.adapters import layers
 from smoothjax.adapters.classifier import Classifier
 from smoothjax.adapters.function import keywords
+from smoothjax.backend.compiling import model_jit
 from smoothjax.models import MLP, registry
 from smoothjax.models.base import Network, Provenance
 
@@ -24,6 +27,33 @@ def _mode(model: nn.Module, train: bool) -> dict[str, Any]:
 
 def _initialise(model: nn.Module, example: Inputs, key: Key) -> Variables:
     return model.init(key, example, **_mode(model, False))  # type: ignore[return-value]
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Static:
+    model: nn.Module
+
+    def __hash__(self) -> int:
+        return id(self.model)
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, _Static) and self.model is other.model
+
+
+@model_jit
+def _with_statistics(static: _Static, variables: Variables, x: Inputs) -> Any:
+    def refit(call: Any, arguments: Any, options: Any, context: Any) -> Any:
+        if isinstance(norm := context.module, nn.BatchNorm) and context.method_name == "__call__":
+            for name, value in layers.moments((*arguments, options.get("x"))[0], norm.axis).items():
+                norm.put_variable("batch_stats", name, value)
+        return call(*arguments, **options)
+
+    with nn.intercept_methods(refit):
+        _, updated = static.model.apply(
+            variables, x, mutable=["batch_stats"], **_mode(static.model, False)
+        )
+    return {name: tree for name, tree in (variables | dict(updated)).items() if name != "params"}
 
 
 class LinenClassifier(Classifier):
@@ -89,6 +119,9 @@ class LinenClassifier(Classifier):
             variables, x, mutable=collections, rngs={"dropout": key}, **_mode(self.model, train)
         )
         return logits, dict(state)
+
+    def with_statistics_of(self, x: np.ndarray) -> Any:
+        return _with_statistics(_Static(self.model), self.variables, x)
 
     def export(self, variables: Variables) -> tuple[Model, Params]:
         return self.model, variables

@@ -8,8 +8,10 @@ import sys
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from smoothjax._types import Inputs, Key, Logits, Model, Params, Variables
+from smoothjax.adapters import layers
 from smoothjax.adapters.classifier import Classifier
 from smoothjax.adapters.function import keywords
 
@@ -73,6 +75,24 @@ class NnxClassifier(Classifier):
         logits = module(x, **keywords(module.__call__, train=train, rngs=rngs))
         after = nnx.state(module, nnx.Not(nnx.Any(nnx.Param, nnx.RngState, nnx.Intermediate)))
         return logits, {"state": nnx.merge_state(variables["state"], after)}
+
+    def with_statistics_of(self, x: np.ndarray) -> Any:
+        from flax import nnx
+
+        def refitting(kind: Any) -> type:
+            def call(norm: Any, x: Inputs, *more: Any, **options: Any) -> jax.Array:
+                for name, value in layers.moments(x, norm.axis).items():
+                    getattr(norm, name).set_value(value)
+                return kind.__call__(norm, x, *more, **options)
+
+            return type(kind.__name__, (kind,), {"__call__": call})
+
+        module = self._module(self.variables)
+        for _, node in nnx.iter_graph(module):
+            if isinstance(node, nnx.BatchNorm):
+                object.__setattr__(node, "__class__", refitting(type(node)))
+        module(x, **keywords(module.__call__, train=False))
+        return nnx.merge_state(self.state, nnx.state(module, nnx.BatchStat))
 
     def export(self, variables: Variables) -> tuple[Model, Params]:
         return self._module(variables), None

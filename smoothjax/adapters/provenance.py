@@ -6,7 +6,7 @@ trained on is kept here for every model, under their digest, so that any copy of
 """
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from smoothjax.models.base import Provenance
 
 _known: dict[int, Provenance] = {}
 _trained_on: dict[str, overlap.Marks] = {}
+_fitted_on: dict[str, frozenset[str]] = {}
 
 
 def from_info(info: Mapping[str, Any]) -> Provenance:
@@ -34,6 +35,8 @@ def from_info(info: Mapping[str, Any]) -> Provenance:
         noise=info.get("noise", "gaussian"),
         tried=info.get("tried", 1),
         feature_scale=info.get("feature_scale"),
+        classes=info.get("classes"),
+        denoiser=info.get("denoiser"),
     )
 
 
@@ -65,3 +68,16 @@ def training_data_of(weights: Weights) -> overlap.Marks:
     if not _trained_on or _trees.is_traced(weights):
         return frozenset()
     return _trained_on.get(_trees.digest(weights), frozenset())
+
+
+def note_fitted_inputs(state: Any, hashes: Iterable[str]) -> None:
+    """Record, for the rest of this process, the inputs that these batch statistics come from."""
+    if hashes := frozenset(hashes):
+        _fitted_on[_trees.digest(jax.tree.leaves(state))] = hashes
+
+
+def fitted_inputs_of(state: Any) -> frozenset[str]:
+    """What `note_fitted_inputs` was told about statistics with these values."""
+    if not _fitted_on or _trees.is_traced(state):
+        return frozenset()
+    return _fitted_on.get(_trees.digest(jax.tree.leaves(state)), frozenset())

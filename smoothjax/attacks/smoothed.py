@@ -46,14 +46,16 @@ def attack(
     steps: int = 20,
     draws: int = 64,
     noise: str | Noise = "gaussian",
+    denoiser: Any = None,
 ) -> np.ndarray:
     """Inputs within `epsilon` of `x`, in the noise's norm, that push G away from `y`.
 
     PGD on the mean softmax over `draws` fresh noise draws a step. Use `predict` to see whether
     the class changed. `epsilon` is one number, or one for each input. Inputs are not clipped.
-    Distances are divided by a saved model's `feature_scale`, as its radii are.
+    Distances are divided by a saved model's `feature_scale`, as its radii are. Gradients pass
+    through any `denoiser`.
     """
-    g = Smoothed(model, params, sigma, weight_sigma, noise)
+    g = Smoothed(model, params, sigma, weight_sigma, noise, denoiser=denoiser)
     noisy, x = g.checked(x, differentiated=True)
     labels = _logits.as_labels(y, len(x), noisy.forward.num_classes)
     radii = np.asarray(epsilon, x.dtype)
@@ -154,6 +156,7 @@ def attack_radius(
     steps: int = 20,
     draws: int = 64,
     noise: str | Noise = "gaussian",
+    denoiser: Any = None,
 ) -> np.ndarray:
     """For each input, a distance in the noise's norm at which G was moved away from `y`.
 
@@ -165,7 +168,7 @@ def attack_radius(
     top = _checks.positive("max_radius", 10 * sigma if max_radius is None else max_radius)
     level = _checks.probability("alpha", alpha) / (rounds + 1)
     confidence.require_enough_votes(_checks.whole("n", n), level, 2, "predict")
-    g = Smoothed(model, params, sigma, weight_sigma, noise)
+    g = Smoothed(model, params, sigma, weight_sigma, noise, denoiser=denoiser)
     noisy, x = g.checked(x, differentiated=True)
     voter, search = g.voter(x), _Search.of(noisy, steps, draws)
     labels = _logits.as_labels(y, len(x), voter.num_classes)

@@ -50,7 +50,7 @@ def held_out_bound(
     """
     split, radii = as_split(data), _checks.radii(radii)
     delta, alpha = _checks.probability("delta", delta), _checks.probability("alpha", alpha)
-    own = (*Sampling._fields, "noise", "feature_scale")
+    own = (*Sampling._fields, "noise", "feature_scale", "denoiser")
     sampling = {name: options.pop(name) for name in own if name in options}
     g = Smoothed(model, params, sigma, weight_sigma, **sampling).for_data(split)
     if g.was_trained_on(split):

@@ -36,7 +36,6 @@ def describe(key: Key, voter: Voter, sample: np.ndarray) -> dict[str, Any]:
         # Where the hash can be trusted, leave room for a 16-bit model on other hardware.
         "model_probe_tolerance": 5e-2 if is_hashed or classifier.architecture else 1e-3,
         "num_classes": None if voter.tally.keeps_draws else voter.output_shape[-1] or None,
-        "trained_sigma": classifier.provenance and classifier.provenance.sigma,
         "hardware": devices.describe(),
         "versions": {"smoothjax": smoothjax.__version__}
         | {name: importlib.metadata.version(name) for name in packages},
@@ -112,7 +111,7 @@ def _model_sha256(voter: Voter, sample: np.ndarray) -> str:
         code = not program.opaque and program.text_sha256
         code = [code, program.constants_sha256] if program.constants_sha256 else code
     elif voter.runs_in == "host" and (box := voter.classifier.host):
-        code = box.digest or _class_numbers(voter, sample)
+        code = [box.digest, _class_numbers(voter, sample)]
     text = np.frombuffer(json.dumps(code, sort_keys=True).encode(), np.uint8)
     return _trees.digest([text, weights, state])
 

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ from smoothjax import _checks, _files, _trees, adapters, devices, inputs
 from smoothjax._progress import progress_bar
 from smoothjax._types import Counts, Data, Inputs, Key, Logits, Model, Params, WeightSigma
 from smoothjax.adapters import forward, probe
+from smoothjax.adapters.denoised import Denoised
 from smoothjax.backend import policy
 from smoothjax.backend.compiling import model_jit, standard_promotion
 from smoothjax.certification import datasets, fingerprints
+from smoothjax.checkpoints.denoisers import load_denoiser
 from smoothjax.data import Split, overlap
 from smoothjax.data.splits import as_split
 from smoothjax.noise import Noise, as_noise, name_of
@@ -48,6 +50,8 @@ class Smoothed:
         feature_scale: Broadcasts to one input, whose noise is then `sigma * feature_scale`. A
             radius bounds the norm of the change divided by this scale. A feature whose scale is 0
             is fixed: it gets no noise, and no promise. By default it is a saved model's own.
+        denoiser: What the noisy input passes through before the model. It is a function
+            `(noisy x, sigma) -> x`, or whatever `load_denoiser` takes. It gets no weight noise.
 
     Example:
         >>> import jax, numpy as np, smoothjax as sj
@@ -69,6 +73,7 @@ class Smoothed:
         batch_size: int | None = None,
         precision: str = "highest",
         feature_scale: Any = None,
+        denoiser: Any = None,
     ) -> None:
         if not _trees.is_traced(sigma):
             sigma = _checks.non_negative("sigma", sigma)
@@ -77,17 +82,16 @@ class Smoothed:
         self.sigma, self.noise = sigma, as_noise(noise)
         self._table = self.noise.table(sigma)
         self.sampling = Sampling(sampler, batch_size, precision).checked()
-        self.classifier = adapters.adapt(model, params)
-        self.provenance = self.classifier.provenance
+        given = adapters.adapt(model, params)
+        self.provenance, self.classifier = given.provenance, given.frozen()
+        self.denoiser = None if denoiser is None else load_denoiser(denoiser)
         if feature_scale is None and self.provenance:
             feature_scale = self.provenance.feature_scale
         self.feature_scale = inputs.as_feature_scale(feature_scale)
         self.scales = scales_for(weight_sigma, self.classifier)
         is_level = isinstance(weight_sigma, str | int | float)
         self._level = parse_level(weight_sigma) if is_level else None
-        self._state = jax.tree.map(_trees.snapshot, self.classifier.state)
-        arrays = sigma, self.scales, self.classifier.weights, self._state
-        self._holds_tracers = _trees.is_traced(arrays)
+        self._holds_tracers = _trees.is_traced(sigma, self.scales, self.classifier.variables)
         self._differentiable: dict[Any, NoisyModel] = {}
         self._voters: dict[Any, Voter] = {}
 
@@ -107,6 +111,7 @@ class Smoothed:
             voter, valid = self._traced_voter(procedure, batch)
             poll = Poll(procedure, voter, streams, self.sigma, len(x), group)
             return procedure.result(procedure.run(TracedVotes(poll, batch, valid)))
+        self._refuse_fitted(procedure, [batch])
         poll = Poll(procedure, self._voter(batch, procedure), streams, self.sigma, len(x), group)
         with progress_bar(getattr(procedure, "kind", "vote"), len(x), progress) as advance:
             findings = procedure.run(votes := Votes(poll, batch, advance))
@@ -130,10 +135,12 @@ class Smoothed:
     ) -> Log:
         """Run any of the `procedures` on a data set, into a log. See `certify_dataset`."""
         procedure.check(self.sigma, self.noise)
-        plan = datasets.Plan.of(split := as_split(data), indices, shard)
+        plan = datasets.Plan.of(split := as_split(data, labelled=False), indices, shard)
         g = self.for_data(split)
         voter = g._voter(g._inputs(split.inputs(plan.sample)), procedure)
-        procedure.check_labels(split.labels, voter.output_shape)
+        self._refuse_fitted(procedure, split.blocks(plan.ids))
+        if split.has_labels or procedure.needs_labels:
+            procedure.check_labels(as_split(split).labels, voter.output_shape)
         output = datasets.Output(Path(out), overwrite, checkpoint_seconds, info or {}, progress)
         return datasets.write_log(procedure, key, voter, plan, g._describe(split, voter), output)
 
@@ -242,19 +249,30 @@ class Smoothed:
         return self.sigma * inputs.broadcast_scale(self.feature_scale, shape)
 
     def was_trained_on(self, split: Split) -> bool:
-        """Whether `split` holds data that the model is known to have seen."""
-        return overlap.seen(split, self.classifier.training_data)
+        """Whether `split` holds data that the model or its denoiser is known to have seen."""
+        parts = (self.classifier, self.provenance, self.denoiser)
+        return overlap.seen(split, frozenset().union(*(p.training_data for p in parts if p)))
+
+    def base_model(self, shape: tuple[int, ...]) -> adapters.Classifier:
+        """f for inputs of this shape: the classifier, behind any denoiser."""
+        if self.denoiser is None:
+            return self.classifier
+        return Denoised.behind(self.denoiser.at(self.input_sigma(shape), shape), self.classifier)
 
     def noisy_model(self, x: Inputs, differentiated: bool = False) -> NoisyModel:
         """The model traced for inputs like `x`, with no check of their values."""
-        traced = forward.trace(self.classifier, x.shape[1:], x.dtype, differentiated)
-        weight_noise = WeightNoise.of(self.classifier.weights, self.scales)
-        function = NoisyForward(traced, weight_noise, self.noise)
-        return NoisyModel(self.classifier, function, self._operands(x), x.shape[1:])
+        return self._traced(self.base_model(x.shape[1:]), x, differentiated)
 
-    def _operands(self, x: Inputs) -> Operands:
+    def _traced(
+        self, f: adapters.Classifier, x: Inputs, differentiated: bool = False
+    ) -> NoisyModel:
+        traced = forward.trace(f, x.shape[1:], x.dtype, differentiated)
+        function = NoisyForward(traced, WeightNoise.of(f.weights, self.scales), self.noise)
+        return NoisyModel(f, function, self._operands(f, x), x.shape[1:])
+
+    def _operands(self, f: adapters.Classifier, x: Inputs) -> Operands:
         sigma = jnp.asarray(self.input_sigma(x.shape[1:]), x.dtype)
-        return Operands(self.classifier.weights, self.scales, self._state, sigma, self._table)
+        return Operands(f.weights, self.scales, f.state, sigma, self._table)
 
     def _inputs(self, x: Inputs, quiet: bool = False) -> Any:
         x = inputs.as_inputs(x, self.classifier.expects.get("column_names"))
@@ -263,8 +281,21 @@ class Smoothed:
         if not _trees.is_traced(x, self.sigma):
             inputs.check_values(x, self.input_sigma(x.shape[1:]), self.noise)
             if self.provenance and not quiet:
-                inputs.warn_of_misuse(self.provenance, x, self.sigma, self.noise)
+                behind = self.denoiser and self.denoiser.name
+                inputs.warn_of_misuse(self.provenance, x, self.sigma, self.noise, behind or None)
         return x
+
+    def _refuse_fitted(self, procedure: Procedure, blocks: Iterable[np.ndarray]) -> None:
+        if not (procedure.certifies and self.classifier.fitted_on):
+            return
+        known = [
+            each in self.classifier.fitted_on for x in blocks for each in overlap.row_hashes(x)
+        ]
+        if sum(known) > 1 or all(known):  # Real data sets hold the odd duplicate.
+            raise ValueError(
+                f"The model was adapted on {sum(known):,} of these inputs, so an attack on them "
+                "would have changed the model too. Certify other inputs, or adapt on others."
+            )
 
     def _on_host(self, x: Inputs, quiet: bool) -> np.ndarray:
         if self._is_traced(checked := self._inputs(x, quiet)):
@@ -283,12 +314,10 @@ class Smoothed:
         return voter
 
     def _new_voter(self, x: np.ndarray, tally: Tally, procedure: Procedure) -> Voter:
-        needs_jax = self.sampling.sampler == "dense" or jax.process_count() > 1
-        if not needs_jax and self.classifier.host:
-            return HostVoter(
-                self.classifier, self._operands(x), self.noise, self.sampling, tally, x
-            )
-        model = self.noisy_model(x)
+        f = self.base_model(x.shape[1:])
+        if self.sampling.sampler != "dense" and jax.process_count() == 1 and f.host:
+            return HostVoter(f, self._operands(f, x), self.noise, self.sampling, tally, x)
+        model = self._traced(f, x)
         procedure.check_output(model.forward.output_shape)
         self._probed(model, x, tally)
         devices.require_same(
@@ -296,15 +325,15 @@ class Smoothed:
                 "sigma": (self.sigma, name_of(self.noise)),
                 "feature_scale": _trees.digest(self.feature_scale),
                 "weight_sigma": _trees.digest(self.scales),
-                "the weights": _trees.digest([self.classifier.weights, self._state]),
-                "the model": self.classifier.architecture or model.forward.fingerprint,
+                "the weights": _trees.digest([f.weights, f.state]),
+                "the model": f.architecture or model.forward.fingerprint,
                 "the sampler, batch size or precision": self.sampling,
             }
         )
         return CompiledVoter(model, self.sampling, policy.agreed(), tally)
 
     def _probed(self, model: NoisyModel, x: np.ndarray, tally: Tally) -> NoisyModel:
-        self.classifier.check_near(x, self.input_sigma(x.shape[1:]), self.noise.reach)
+        model.classifier.check_near(x, self.input_sigma(x.shape[1:]), self.noise.reach)
         _rows_are_independent(model, x[0], tally)
         return model
 
@@ -329,7 +358,14 @@ class Smoothed:
 
     def _describe(self, split: Split, voter: Voter) -> dict[str, Any]:
         """A settings file's entries about the noise levels, and about this model with this data."""
-        level, known = self._level, {"training_data": self.was_trained_on(split)}
+        level, known = self._level, dict[str, Any](training_data=self.was_trained_on(split))
+        known["model_source"] = self.classifier.expects.get("source")
+        known["trained_sigma"] = self.provenance.sigma if self.provenance else None
+        if self.denoiser:
+            front = self.denoiser.at(self.input_sigma(split.input_shape), split.input_shape)
+            arrays = jax.tree.leaves(front.variables)
+            known["denoiser"] = self.denoiser.name
+            known["denoiser_sha256"] = _trees.digest(arrays) if arrays else None
         if level is None:
             level = f"tree {_trees.digest(self.scales)[:16]}"
             known |= fingerprints.describe_levels(voter)

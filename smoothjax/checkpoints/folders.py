@@ -13,9 +13,10 @@ from smoothjax._types import Model, Params
 from smoothjax.adapters import Classifier, provenance
 from smoothjax.adapters.black_boxes import onnx
 from smoothjax.backend.compiling import standard_promotion
-from smoothjax.checkpoints import pretrained, store
+from smoothjax.checkpoints import hub, pretrained, store
 from smoothjax.data import overlap
 from smoothjax.models import registry
+from smoothjax.models.base import Provenance
 from smoothjax.noise import Noise, as_noise, name_of
 from smoothjax.noise.levels import Level, parse_level
 
@@ -61,7 +62,11 @@ def save_model(
     if manifest.exists() and not overwrite:
         raise FileExistsError(f"{path} already holds a model. Choose another folder, or overwrite.")
     classifier = adapters.adapt(model, params)
-    arrays, layout = classifier.stored()
+    if "preprocessor" in classifier.expects:  # A model from the hub opens again without any code.
+        arrays, layout = hub.with_extra("hub_classifiers").stored(classifier.as_module())  # type: ignore[attr-defined]
+        classes = classes or classifier.expects["classes"]
+    else:
+        arrays, layout = classifier.stored()
     info = {
         "smoothjax": smoothjax.__version__,
         "architecture": classifier.architecture,
@@ -82,6 +87,8 @@ def save_model(
     _files.check_extra("extra", extra, (), _schemas.SavedModel)
     if seen := classifier.training_data | overlap.from_json(extra.get("training_data", [])):
         info["training_data"] = overlap.to_json(seen)
+    if classifier.fitted_on:
+        info["fitted_on"] = sorted(classifier.fitted_on)
     store.write(manifest, {**extra, **info, **layout}, arrays)
 
 
@@ -94,8 +101,9 @@ def load_model(
     the training noise `sigma` and `weight_sigma`, `format_version`, and more.
 
     Args:
-        path: A folder, "pretrained:NAME" for a model that ships with the package, or an .onnx
-            file.
+        path: A folder, "pretrained:NAME" for a model that ships with the package, an .onnx
+            file, or "hf:NAME" or "hf:FOLDER" for an image classifier of `transformers`. That takes
+            NHWC images in [0, 1], and `Expected.of(info)` reads photos at its size.
         model: A checkpoint holds no code, so pass a model of your own here. An NNX or Equinox
             module serves as a template, and is left unchanged.
         params: A template, needed only for a stateful Equinox module's `State`, and for a
@@ -103,6 +111,9 @@ def load_model(
     """
     if onnx.is_file(path):
         return (box := onnx.OnnxModel(path)), None, dict(box.info)
+    if hub.is_name(path):
+        module = hub.with_extra("hub_classifiers").load(path)
+        return module, None, dict(module.smoothjax_info)
     classifier, info = open_classifier(path, model, params)
     return *classifier.export(classifier.variables), info
 
@@ -118,33 +129,43 @@ def open_classifier(
         outputs = (info["architecture"] or {}).get("num_classes")
         info["table"] = {"classes": info["classes"], "num_classes": outputs} | info["table"]
     known, training = provenance.from_info(info), info.get("training")
+    if "transformers" in info:
+        module = hub.with_extra("hub_classifiers").restored(saved, info, str(path))
+        classifier = adapters.adapt(module, None)
+    elif model is None:
+        classifier = adapters.adapt(_our_module(path, info, known), jax.device_put(saved))
+    else:
+        classifier = _users_own(path, model, template, jax.device_put(saved), info)
+        provenance.remember(classifier.variables, known)
     started_from = training.get("starting_weights") if isinstance(training, dict) else None
-    if model is None and info["architecture"] is None:
+    adapters.note_training_data(classifier, known.training_data, started_from)
+    provenance.note_fitted_inputs(classifier.state, info.get("fitted_on", ()))
+    return classifier, info
+
+
+def _our_module(path: _files.PathLike, info: dict[str, Any], known: Provenance) -> Model:
+    if info["architecture"] is None:
         raise NeedsModelError(
             f"{path} holds the weights of a user-defined module. Pass that module: "
             "load_model(path, model=MyModule(...))."
         )
-    if model is None:
-        try:
-            model = registry.from_description(info["architecture"]).clone(provenance=known)
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{Path(path) / MANIFEST} is corrupt ({error!r}).") from error
-        classifier = adapters.adapt(model, jax.device_put(saved))
-        adapters.note_training_data(classifier, known.training_data, started_from)
-        return classifier, info
-    adapter, framework = adapters.adapter_for(model, template), info.get("framework", "linen")
     try:
-        if framework != adapter.framework and (framework, adapter.framework) != (
-            "linen",
-            "function",
-        ):
+        return registry.from_description(info["architecture"]).clone(provenance=known)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{Path(path) / MANIFEST} is corrupt ({error!r}).") from error
+
+
+def _users_own(
+    path: _files.PathLike, model: Model, template: Params, saved: Any, info: dict[str, Any]
+) -> Classifier:
+    adapter, framework = adapters.adapter_for(model, template), info.get("framework", "linen")
+    is_wrapped = (framework, adapter.framework) == ("linen", "function")
+    try:
+        if framework != adapter.framework and not is_wrapped:
             raise ValueError(f"it is of the kind {adapter.framework}, and they are {framework}.")
-        classifier = adapter.restored(model, template, jax.device_put(saved), info)
+        return adapter.restored(model, template, saved, info)
     except ValueError as error:
         raise ValueError(f"The model does not fit the weights in {path}: {error}") from error
-    provenance.remember(classifier.variables, known)
-    adapters.note_training_data(classifier, known.training_data, started_from)
-    return classifier, info
 
 
 def _read(folder: Path) -> tuple[Any, dict[str, Any]]:

@@ -31,12 +31,17 @@ def read(source: object) -> tuple[Any, dict[str, Any]]:
         raise ValueError(f"No pretrained model is called {name!r}. The package has: {known}.")
     info = _files.read_versioned(FOLDER / f"{name}.json", store.FORMAT_VERSION, _schemas.Versioned)
     arrays = safetensors.numpy.load_file(FOLDER / f"{name}.safetensors")
-    return traverse_util.unflatten_dict(arrays, sep="/"), info
+    widened = {path: array.astype("float32") for path, array in arrays.items()}
+    return traverse_util.unflatten_dict(widened, sep="/"), info
 
 
-def write(name: str, variables: Any, info: dict[str, Any]) -> None:
-    """Add a model to the package, given what `load_model` returns for its folder."""
+def write(name: str, variables: Any, info: dict[str, Any], dtype: str = "float32") -> None:
+    """Add a model to the package, given what `load_model` returns for its folder.
+
+    With "float16", the model that ships is the rounded one.
+    """
     FOLDER.mkdir(exist_ok=True)
     arrays = traverse_util.flatten_dict(jax.device_get(variables), sep="/")
+    arrays = {path: array.astype(dtype) for path, array in arrays.items()}
     (FOLDER / f"{name}.safetensors").write_bytes(safetensors.numpy.save(arrays))
     _files.write_json(FOLDER / f"{name}.json", {k: v for k, v in info.items() if k != "arrays"})

@@ -1,7 +1,10 @@
 """Folders of class folders, such as ImageNet, and images without labels."""
 
+import collections
 import contextlib
+import functools
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +93,7 @@ class FolderSplit(ImageFiles):
             _require_plain_order(tuple(by_class), folder)
         self.classes = named or tuple(by_class)
         self.num_classes = len(self.classes)
-        label = {name: index for index, name in enumerate(self.classes)}
+        label = _by_name(list(by_class), self.classes)
         labels = np.array([label[name] for name in by_class], np.int32)
         self.labels = labels.repeat([len(files) for files in by_class.values()])
 
@@ -169,7 +172,7 @@ def _class_names(
     found: list[str], folder: Path, expected: Expected, count: int | None
 ) -> tuple[str, ...] | None:
     """All class names in label order, or None to sort those found, which may be only some."""
-    if expected.classes and set(found) <= set(expected.classes):
+    if expected.classes and all(expected.classes.count(name) == 1 for name in found):
         return expected.classes
     for listing in (folder / "classes.txt", folder.absolute().parent / "classes.txt"):
         if listing.is_file():
@@ -181,9 +184,11 @@ def _class_names(
         size = count or len(found)
         if len(numbers) == len(found) and max(numbers) < size and not named_otherwise:
             return tuple(numbers.get(i, str(i)) for i in range(size))
+    if expected.classes and all(_places(name, expected.classes) for name in found):
+        return expected.classes
     if not expected.classes and count in (None, len(found)):
         return None
-    unknown = sorted(set(found) - set(expected.classes or ()))
+    unknown = sorted(name for name in found if not _places(name, expected.classes or ()))
     problem = (
         f"the class folder {unknown[0]!r}, which the model does not know"
         if expected.classes
@@ -193,6 +198,37 @@ def _class_names(
         f"{folder} has {problem}, so labels cannot be told from the folders. Add a classes.txt "
         "that lists every class folder in label order, one a line."
     )
+
+
+def _places(name: str, classes: tuple[str, ...]) -> list[int]:
+    """The classes that a folder may stand for. "tench, Tinca tinca" is also called Tinca_tinca."""
+    exact = [place for place, known in enumerate(classes) if known == name]
+    return exact or _spellings(classes).get(_plain(name), [])
+
+
+@functools.lru_cache(maxsize=2)
+def _spellings(classes: tuple[str, ...]) -> dict[str, list[int]]:
+    found = collections.defaultdict(list)
+    for place, known in enumerate(classes):
+        for spelling in set(map(_plain, (known, *known.split(",")))):
+            found[spelling].append(place)
+    return found
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s,_-]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def _by_name(found: list[str], classes: tuple[str, ...]) -> dict[str, int]:
+    """Each class folder's label."""
+    places = {name: _places(name, classes) for name in found}
+    for name, own in places.items():
+        if len(own) > 1:
+            raise ValueError(
+                f"The class folder {name!r} may be the model's class {own[0]} or {own[1]}. Add a "
+                "classes.txt that lists every class folder in label order, one a line."
+            )
+    return {name: own[0] for name, own in places.items()}
 
 
 def _listed_names(listing: Path, found: list[str], count: int | None) -> tuple[str, ...]:

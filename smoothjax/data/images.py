@@ -70,7 +70,9 @@ class ImageSplit(Split):
         size, shape = expected.image_size, expected.input_shape
         if shape and (len(shape) != 3 or shape[2] not in (1, 3)):
             raise ValueError(f"The model takes inputs of shape {shape}, not grey or RGB images.")
-        if size:
+        if shape and expected.resize:
+            self.input_shape = shape
+        elif size:
             _checks.whole("The image size", size, maximum=math.isqrt(MAX_PIXELS))
             self.input_shape = size, size, shape[2] if shape else 3
         else:
@@ -126,7 +128,9 @@ class ImageSplit(Split):
                 if image.mode == "P":
                     image = image.convert("RGBA")
                 image = image.convert("L" if channels == 1 else "RGB")
-            if size and seed is not None:
+            if self._expected.resize and not deep and (seed is None or height != width):
+                image = self._expected.resize(image)
+            elif size and seed is not None:
                 image = random_crop(image, size, np.random.default_rng([*seed, index]))
             elif size:
                 image = center_crop(image, size)

@@ -14,9 +14,13 @@ Marks = frozenset[str | Grid]
 _MARKED = 64
 
 
+def row_hashes(x: np.ndarray) -> list[str]:
+    """A short hash of each input."""
+    return [hashlib.sha256(np.ascontiguousarray(row, "<f4").data).hexdigest()[:16] for row in x]
+
+
 def _hashes(split: Split, indices: np.ndarray) -> list[str]:
-    rows = (row for block in split.blocks(indices) for row in block)
-    return [hashlib.sha256(np.ascontiguousarray(row).data).hexdigest()[:16] for row in rows]
+    return [each for block in split.blocks(indices) for each in row_hashes(block)]
 
 
 def _table(split: Split) -> np.ndarray | None:

@@ -34,6 +34,7 @@ class Expected(NamedTuple):
         value_range: The stored values that stand for 0 and 1, where the type does not say.
         training_range: The `value_range` of the model's training data. It stands in for that,
             except on floats that are already in [0, 1], and on bytes if it reaches past 255.
+        resize: The model's own way to bring a photo to `input_shape`.
     """
 
     input_shape: tuple[int, ...] | None = None
@@ -42,6 +43,20 @@ class Expected(NamedTuple):
     image_size: int | None = None
     value_range: tuple[float, float] | None = None
     training_range: tuple[float, float] | None = None
+    resize: Callable[[Any], Any] | None = None
+
+    @classmethod
+    def of(cls, info: Mapping[str, Any]) -> "Expected":
+        """What the model with this `info` from `load_model` wants."""
+        resize = None
+        if info.get("preprocessor"):
+            from smoothjax.data import preprocessors
+
+            resize = preprocessors.resizer(info["preprocessor"])
+        shape, classes = (tuple(info.get(name) or ()) for name in ("input_shape", "classes"))
+        outputs = len(classes) or (info.get("architecture") or {}).get("num_classes")
+        size, limits = info.get("image_size"), _training_range(info)
+        return cls(shape or None, outputs, classes or None, size, None, limits, resize)
 
     def outputs(self, shape: tuple[int, ...]) -> int | None:
         """How many classes the model has for inputs of this shape, if there is a model."""
@@ -55,6 +70,17 @@ class Expected(NamedTuple):
             return None
         scaled = x.dtype.kind == "f" and x.min() >= 0 and x.max() <= 1
         return None if scaled else self.training_range
+
+
+def _training_range(info: Mapping[str, Any]) -> tuple[float, float] | None:
+    """The stored values that stood for 0 and 1 when the model was trained."""
+    limits = tuple(info["value_range"]) if info.get("value_range") else None
+    if info.get("smoothjax") != "0.1.0":
+        return limits
+    # That release ignored --range on 8-bit folders, and divided tables of bytes by 255.
+    if limits and limits[1] <= 255 and not str(info.get("dataset")).endswith(".npz"):
+        return None
+    return limits or ((0, 255) if len(info["input_shape"]) == 1 and info["input_range"] else None)
 
 
 class Split(abc.ABC):

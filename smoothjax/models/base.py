@@ -1,6 +1,7 @@
 """What the library's own modules have in common."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -21,6 +22,7 @@ class Provenance(NamedTuple):
         training_data: Marks by which its training data is known again.
         binding: Whether other shapes and ranges are errors. A user's model may take them.
         tried: How many models were compared on its test set, itself included.
+        denoiser: The one behind which its batch norm was refitted.
     """
 
     input_shape: tuple[int, ...]
@@ -31,6 +33,8 @@ class Provenance(NamedTuple):
     noise: str = "gaussian"
     tried: int = 1
     feature_scale: Any = None
+    classes: Sequence[str] | None = None
+    denoiser: str | None = None
 
 
 class Network(nn.Module, kw_only=True):

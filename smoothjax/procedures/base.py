@@ -54,6 +54,8 @@ class Procedure(abc.ABC):
         tally: "classes" counts the votes for each class, as (rows, *output_shape). "values" keeps
             the model's outputs, as (rows, draws, *output_shape).
         has_radius: Whether it finds a radius.
+        certifies: Whether it promises anything about other inputs than those given.
+        needs_labels: Whether it cannot do without them.
         stops_early: Whether the votes that an input gets depend on those that it has had.
         works_in_jit: Whether it looks at its votes only through `Source.on_host`.
         note: What every report on one of its logs should say.
@@ -64,6 +66,8 @@ class Procedure(abc.ABC):
     columns: ClassVar[Mapping[str, type]] = {}
     tally: ClassVar[str] = "classes"
     has_radius: ClassVar[bool] = True
+    certifies: ClassVar[bool] = True
+    needs_labels: ClassVar[bool] = False
     stops_early: ClassVar[bool] = False
     works_in_jit: ClassVar[bool] = False
     note: ClassVar[str | None] = None

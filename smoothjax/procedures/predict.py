@@ -20,7 +20,7 @@ class Predict(Procedure):
     alpha: float = 0.001
 
     kind, columns = "predict", base.VOTE_COLUMNS
-    has_radius, works_in_jit = False, True
+    has_radius, certifies, works_in_jit = False, False, True
 
     def __post_init__(self) -> None:
         self._set(
@@ -46,7 +46,7 @@ class SampleVotes(Procedure):
 
     n: int = 100_000
 
-    has_radius, works_in_jit = False, True
+    has_radius, certifies, works_in_jit = False, False, True
 
     def __post_init__(self) -> None:
         self._set(n=_checks.whole("n", self.n, maximum=MAX_VOTES))

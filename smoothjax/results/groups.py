@@ -111,7 +111,9 @@ def _conditions(log: Log, one_tree: bool) -> dict[str, Any]:
     elif str(found.get("weight_sigma")).startswith("tree"):  # Each seed has its own tree.
         share = None if one_tree else meta.get("weight_sigma_share")
         found["weight_sigma"] = "a tree" if share is None else f"a tree of {100 * share:.2g}%"
-    found |= {name: meta.get(name) for name in ("trained_sigma", "dataset", "split", "units")}
+    found |= {
+        name: meta.get(name) for name in ("trained_sigma", "denoiser", "dataset", "split", "units")
+    }
     return found | {"examples": log.planned, "data": meta.get("data_sha256", "")[:8] or None}
 
 

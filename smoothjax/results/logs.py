@@ -79,8 +79,9 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], *more: str
     names = ("noise", *IDENTITY, *more)
     changed = _files.differences(stored, {name: wanted[name] for name in names})
     if not changed and any(_probes_differ(name, stored, wanted) for name in _PROBES):
-        return ["the model gives other logits on the probe inputs"]
-    return changed
+        changed = ["the model gives other logits on the probe inputs"]
+    # A denoiser is part of the model. Its name, which may be a folder's, only explains a change.
+    return changed and _files.differences(stored, {"denoiser": wanted.get("denoiser")}) + changed
 
 
 def _probes_differ(name: str, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """The numbers that a report gives for logs."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,10 +71,17 @@ def interval(share: float | None, size: int, level: float) -> list[float] | None
 
 
 def default_radii(logs: Sequence[Log]) -> list[float]:
-    """The field's usual radii, and those of any logs with early stopping."""
+    """Up to seven round radii within the reach of sigma and n, and those of early stopping."""
     own = {radius for log in logs for radius in log.radii or ()}
-    usual = _LINF_RADII if any(log.norm == "linf" for log in logs) else DEFAULT_RADII
-    return sorted(own | set(usual if any(log.is_full for log in logs) else ()))
+    full = [log for log in logs if log.is_full]
+    if any(log.norm == "linf" for log in full):
+        return sorted(own | set(_LINF_RADII))
+    reach = max((radius_cap(log) or log["radius"].max(initial=0) for log in full), default=0)
+    if not reach:
+        return sorted(own | set(DEFAULT_RADII if full else ()))
+    unit = 10.0 ** math.floor(math.log10(reach / 8))
+    step = next(size * unit for size in (1, 2.5, 5, 10) if 8 * size * unit > reach)
+    return sorted(own | {float(f"{i * step:.3g}") for i in range(7) if i * step <= reach})
 
 
 def units(log: Log) -> str:
@@ -140,6 +148,8 @@ def _notes(log: Log) -> list[str]:
         notes.append("Unfinished: it has no rows yet.")
     if log.meta and log.meta.get("training_data"):
         notes.append("The model was trained on these examples, so this is no test accuracy.")
+    if denoiser := (log.meta or {}).get("denoiser"):
+        notes.append(f"The model is behind the denoiser {denoiser}.")
     if fixed := (log.meta or {}).get("fixed_features"):
         notes.append(
             f"The certificates do not cover a change in these fixed features: {', '.join(fixed)}."
@@ -185,7 +195,12 @@ def likely_cause(log: Log) -> str | None:
             f"the weight noise ({settings['weight_sigma']}) is too large; lower it, or use "
             "`smoothjax certify --weight-sigma auto`"
         )
-    elif sigma and trained is not None and not trained / 1.5 <= sigma <= trained * 1.5:
+    elif (
+        sigma
+        and trained is not None
+        and "denoiser" not in meta
+        and not trained / 1.5 <= sigma <= trained * 1.5
+    ):
         cause = f"a sigma mismatch: sigma={sigma:g}, for a model trained at {trained:g}"
     elif quiet.get("any_noise", 1) <= 0.4:
         cause = "the model is wrong even without noise; check its normalisation and the labels"
@@ -194,7 +209,7 @@ def likely_cause(log: Log) -> str | None:
     elif abstained > 0.5 and settings.get("n", 1000) < 100:
         cause = f"n={settings['n']} is too small"
     elif "any_noise" in quiet:
-        cause = f"sigma={sigma:g} is too large for this model; train it with that noise"
+        cause = f"sigma={sigma:g} is too large for this model; use a denoiser, or train under it"
     else:
         cause = "weight noise too large, a sigma mismatch with training, or n too small"
     what = "abstains" if abstained > 0.9 else "abstains or is wrong"

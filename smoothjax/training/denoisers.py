@@ -176,4 +176,5 @@ def train_denoiser(
         info=(info or {}) | record,
         **options,
     )
-    return Convolutional(model, trained.params)
+    seen = adapters.adapt(model, trained.params).training_data
+    return Convolutional(model, trained.params, record["sigma_range"], training_data=seen)

@@ -27,7 +27,7 @@ from smoothjax.training.step import Custom, Stepper
 _RESERVED = (
     *("format_version", "smoothjax", "arrays", "containers", "architecture", "framework"),
     *("input_shape", "input_range", "classes", "sigma", "weight_sigma", "noise", "norm"),
-    *("training", "training_data", "history", "table", "feature_scale"),
+    *("training", "training_data", "history", "table", "feature_scale", "fitted_on"),
 )
 
 

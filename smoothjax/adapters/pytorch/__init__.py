@@ -148,15 +148,36 @@ class TorchClassifier(Classifier):
     def host(self) -> BlackBox | None:  # type: ignore[override]
         from smoothjax.adapters.pytorch import native
 
-        arrays, module = self.state | self.noisy, self.model.module
+        arrays = self.state | self.noisy
         if self.model.votes_in_jax or _trees.is_traced(arrays):
             return None
-        return native.InPyTorch(module if self._are_own(arrays) else native.copy_of(module, arrays))
+        return native.InPyTorch(self.model.module if self._are_own(arrays) else self.as_module())
 
     @functools.cached_property
     def weights(self) -> Weights:  # type: ignore[override]
         # Those of our own copy cannot change, and copying a large model again would take long.
         return jax.tree.leaves(self.noisy) if self._are_own(self.noisy) else super().weights
+
+    @property
+    def expects(self) -> dict[str, Any]:
+        return getattr(self.model.module, "smoothjax_info", {})
+
+    def frozen(self) -> Self:
+        return self if self._are_own(self.state | self.noisy) else super().frozen()
+
+    def with_statistics_of(self, x: np.ndarray) -> Any:
+        from smoothjax.adapters.pytorch import native
+
+        return self.state | native.batch_statistics(self.as_module(), x)
+
+    def own_form(self) -> tuple[Model, Params]:
+        return super().own_form() if self.model.votes_in_jax else (self.as_module(), None)
+
+    def as_module(self) -> Any:
+        """A PyTorch module of its own, with these weights and buffers."""
+        from smoothjax.adapters.pytorch import native
+
+        return native.copy_of(self.model.module, self.state | self.noisy)
 
     def _are_own(self, arrays: Mapping[str, Any]) -> bool:
         return all(array is self.model.own[name] for name, array in arrays.items())

@@ -1,6 +1,7 @@
 """Running a module in PyTorch itself, on its own device."""
 
 import copy
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,13 @@ import numpy as np
 import torch
 
 from smoothjax.adapters.host import BlackBox
+
+_BATCH_NORMS = (
+    torch.nn.BatchNorm1d,
+    torch.nn.BatchNorm2d,
+    torch.nn.BatchNorm3d,
+    torch.nn.SyncBatchNorm,
+)
 
 
 def channels_first(x: Any) -> Any:
@@ -100,3 +108,21 @@ class InPyTorch(BlackBox):
 
     def rounding(self, outputs: np.ndarray) -> float:
         return max(torch.finfo(self._example.dtype).eps, super().rounding(outputs))
+
+
+def batch_statistics(module: Any, x: np.ndarray) -> dict[str, np.ndarray]:
+    """Give each batch norm of the module the statistics that it finds in `x`, and return them."""
+    found = {}
+
+    def refit(name: str, norm: Any, given: Any) -> None:
+        others = [axis for axis in range(given[0].ndim) if axis != 1]
+        variance, mean = torch.var_mean(given[0].float(), others, correction=0)
+        for statistic, value in (("running_mean", mean), ("running_var", variance)):
+            getattr(norm, statistic).copy_(value)
+            found[f"{name}.{statistic}".removeprefix(".")] = as_numpy(value)
+
+    for name, part in module.named_modules():
+        if isinstance(part, _BATCH_NORMS) and part.running_mean is not None:
+            part.register_forward_pre_hook(functools.partial(refit, name))
+    InPyTorch(module)(x)
+    return found
