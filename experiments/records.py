@@ -16,7 +16,7 @@ import smoothjax as sj
 from common import published, runner
 from common.published import SIGMA
 from smoothjax.checkpoints import pretrained
-from smoothjax.results import Log, metrics, plots
+from smoothjax.results import Log, plots
 from smoothjax.results.groups import Row
 from smoothjax.training import defaults
 
@@ -125,7 +125,7 @@ def draw(run: runner.Experiment, cases: list[Case]) -> None:
         capped = False
         for case, look in zip(own, looks, strict=False):
             log, attack = certified(run, case), attacked(run, case)
-            summary = metrics.summarize(log, published.RADII)
+            summary = sj.results.summarize(log, published.RADII)
             kept = ("examples", "certified_accuracy", "intervals", "acr", "settings")
             numbers[case.name] = {name: summary[name] for name in kept} | attack
             pairs = zip(summary["certified_accuracy"], summary["intervals"], strict=True)

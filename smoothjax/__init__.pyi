@@ -29,6 +29,7 @@ from .noise.gaussian import kl_radius as kl_radius
 from .procedures.certify import Certificate as Certificate
 from .procedures.radii import CertifiedRadii as CertifiedRadii
 from .procedures.radii import Decision as Decision
+from .procedures.top_k import top_k_radius as top_k_radius
 from .sampling.streams import secret_key as secret_key
 from .sampling.weight_noise import relative_sigma as relative_sigma
 from .statistics.confidence import lower_bound as lower_bound

@@ -15,11 +15,20 @@ def count_classes(shape: tuple[int, ...]) -> int:
     if shape in ((), (1,)):
         raise ValueError(
             "The model returns a single logit z for each input, which would always win. Return "
-            "two columns, [0, z]. If x is one input, pass x[None]."
+            "two columns, [0, z]. If x is one input, pass x[None]. If it predicts a number, use "
+            "certify_values, or --task values."
         )
     if len(shape) > 1:
-        raise ValueError(f"Logits must be (batch, classes); got shape {shape} for each input.")
+        raise ValueError(
+            f"Logits must be (batch, classes); got shape {shape} for each input. For a class at "
+            "each position, use certify_positions, or --task positions."
+        )
     return shape[0]
+
+
+def classes_of(outputs: np.ndarray) -> np.ndarray:
+    """The answers of a model that returns scores, or the classes' numbers."""
+    return outputs.argmax(-1) if outputs.dtype.kind != "i" else outputs
 
 
 def as_labels(y: Any, size: int, num_classes: int) -> np.ndarray:

@@ -55,6 +55,10 @@ class LogSettings(Struct, kw_only=True):
     input_size: Whole | None = None
     model_runs_in: str = "JAX"
     denoiser: str | None = None
+    output_shape: list[Natural] = []
+    class_names: list[Any] | None = None
+    has_names: bool = False
+    plain_score: tuple[float, Natural] = (0, 0)
 
 
 class _Block(Struct):

@@ -77,13 +77,18 @@ def key(name: str) -> str:
 
 
 def read(
-    path: Path, encoding: str | None = None, header: bool | None = None, comments: bool = False
+    path: Path,
+    encoding: str | None = None,
+    header: bool | None = None,
+    comments: bool = False,
+    separator: str | None = None,
 ) -> Sheet:
     """The table in a text file, which may be gzipped, or in a workbook or a Parquet file.
 
     Args:
         header: Whether it has one. By default its first rows tell.
         comments: Whether lines that begin with "# " are left out.
+        separator: By default the first lines tell.
     """
     _files.check_size(path.stat().st_size, str(path))
     try:
@@ -93,7 +98,7 @@ def read(
             return _under_header(str(path), _as_text(_worksheet(path)), header)
         text = _text(path, encoding)
         text = re.sub("(?m)^# .*", "", text) if comments else text
-        separator, width = _layout(text)
+        separator, width = _layout(text, separator or _SEPARATORS)
         sheet = _under_header(str(path), _split(text, separator, width + _SPARE), header, separator)
     except ImportError as error:
         raise ValueError(f'Reading {path} needs PyArrow: pip install ".[parquet]".') from error
@@ -170,7 +175,7 @@ def _usual_width(cells: np.ndarray) -> int:
     return max(counts, key=lambda width: width * counts[width], default=0)
 
 
-def _layout(text: str) -> tuple[str, int]:
+def _layout(text: str, separators: str) -> tuple[str, int]:
     """The separator that leaves most of the first lines as numbers, and their greatest width."""
     lines = text.split("\n", _HEAD)[:_HEAD]
     head = "\n".join(lines) + "\n"
@@ -185,7 +190,7 @@ def _layout(text: str) -> tuple[str, int]:
         digits = sum(len(cell) for cell in cells[widths == usual].flat if NUMBER.fullmatch(cell))
         return bool(2 * (widths > 1).sum() > (widths > 0).sum() or digits), digits
 
-    separator = max(_SEPARATORS, key=trial)
+    separator = max(separators, key=trial)
     return separator, 1 + max(line.count(separator) for line in lines)
 
 

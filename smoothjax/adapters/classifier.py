@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -167,6 +167,11 @@ class Classifier(abc.ABC):
     def expects(self) -> dict[str, Any]:
         """What the model itself tells of its inputs and classes, in the form of a saved `info`."""
         return {}
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        """The names of its classes in label order, if it or its checkpoint knows them."""
+        return self.provenance.classes if self.provenance else self.expects.get("classes")
 
     @property
     def noisy(self) -> Params:

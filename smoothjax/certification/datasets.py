@@ -1,6 +1,8 @@
 """Running a procedure on a whole data set, a block at a time, into a log that can be resumed."""
 
 import contextlib
+import dataclasses
+import datetime
 import json
 import math
 import time
@@ -10,9 +12,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from smoothjax import _checks, _files, _schemas, _signals, _trees, devices, inputs
+from smoothjax import _checks, _files, _logits, _schemas, _signals, _trees, devices, inputs
 from smoothjax._progress import progress_bar
 from smoothjax._types import Key
+from smoothjax.adapters import Classifier
+from smoothjax.adapters.in_jax import on_host
 from smoothjax.certification import fingerprints
 from smoothjax.certification.journal import Journal
 from smoothjax.data import Split
@@ -83,8 +87,13 @@ def write_log(
     plan: Plan,
     known: dict[str, Any],
     output: Output,
+    plain: Classifier,
 ) -> logs.Log:
-    """Begin the log or go on with it. `known` has the settings file's entries about G."""
+    """Begin the log or go on with it.
+
+    `known` has the settings file's entries about G, and `plain` is the model without any noise or
+    denoiser.
+    """
     with claim(output.path) if devices.is_writer() else contextlib.nullcontext():
         stored = LogWriter.settings_to_resume(output.path, output.overwrite)
         key = _own_key(stored) if key is None else inputs.as_key(key)
@@ -102,16 +111,22 @@ def write_log(
         _files.check_extra("info", output.info, meta, _schemas.LogSettings)
         obstacle = stored and fingerprints.obstacle(stored, voter)
         writer, saved = _open(output, json.loads(json.dumps(meta | output.info)), obstacle or None)
-        worked = writer.done < len(plan.positions)
         sharing = -(-group // plan.positions.step)
         streams, sigma = Streams.of(key, group), meta["settings"]["sigma"]
         poll = Poll(procedure, voter, streams, sigma, len(plan.positions), sharing)
         _fill(writer, saved, poll, plan, output)
         devices.agree(0)
         log = logs.read_log(output.path)
-        if worked and metrics.likely_cause(log):
-            log = _diagnose(log, voter, sample, plan.split.labels[plan.sample])
-            _checks.warn(str(metrics.likely_cause(log)))
+        # Earlier releases wrote no date, and their logs are left as they are.
+        if log.has_labels and "begun_on" in writer.meta and "plain_score" not in writer.meta:
+            found = _plain_score(procedure, plain, plan)
+            if metrics.likely_cause(log):
+                found |= _diagnose(log, voter, sample, plan.split.labels[plan.sample])
+            log = dataclasses.replace(log, meta=(log.meta or {}) | found)
+            if devices.is_writer():
+                _files.write_json(logs.settings_path(output.path), writer.meta | found)
+            if cause := metrics.likely_cause(log):
+                _checks.warn(cause)
     return log
 
 
@@ -133,6 +148,9 @@ def _describe(
         "noise": name_of(noise),
         "norm": noise.norm,
         "input_size": math.prod(plan.split.input_shape),
+        "output_shape": voter.output_shape,
+        "has_names": plan.split.names is not None or not plan.split.has_labels,
+        "begun_on": datetime.date.today().isoformat(),
     }
 
 
@@ -171,7 +189,8 @@ def _block_size(poll: Poll) -> int:
     if poll.procedure.stops_early:  # Inputs drop out, and a large block keeps the batches full.
         size = max(size, 256)
     tally = math.prod(voter.tally.zeros(0, n, voter.output_shape).shape[1:])
-    size = min(size, max(1, _BLOCK_NUMBERS // tally))
+    most = poll.procedure.most_inputs(voter.output_shape)
+    size = min(size, most, max(1, _BLOCK_NUMBERS // tally))
     return size if size < poll.sharing else size - size % poll.sharing
 
 
@@ -181,7 +200,8 @@ def _fill(
     """Write the planned rows that are still missing."""
     size, planned, done = _block_size(poll), plan.positions, writer.done
     last_saved = time.monotonic()
-    if poll.procedure.stops_early:
+    has_labels, names = plan.split.has_labels, plan.split.names
+    if poll.procedure.stops_early or size < poll.layout(size, poll.procedure.n).inputs:
         poll = poll._replace(usual=size)
 
     def save() -> None:
@@ -203,7 +223,8 @@ def _fill(
             positions = np.array(planned[done : done + (saved["inputs"] if saved else size)])
             ids, last_saved = plan.ids[positions], time.monotonic()
             votes = Votes(poll, inputs.as_inputs(plan.split.inputs(ids)), tick, positions, ids)
-            journal = Journal(votes, plan.split.labels[ids], saved)
+            labels = plan.split.labels[ids] if has_labels else None
+            journal = Journal(votes, labels, saved)
             try:
                 findings = poll.procedure.run(journal)
             except (Exception, _signals.Interrupted):  # The journal is whole between chunks.
@@ -211,24 +232,30 @@ def _fill(
                 raise
             advance(votes.close())
             if devices.is_writer():
-                rows = poll.procedure.rows(findings, plan.split.labels[ids])
-                writer.append(rows | {"idx": ids}, journal.seconds)
+                which = {"idx": ids, "name": ids if names is None else names[ids]}
+                writer.append(poll.procedure.rows(findings, labels) | which, journal.seconds)
             done, saved = done + len(ids), None
 
 
-def _diagnose(log: logs.Log, voter: Voter, x: np.ndarray, labels: np.ndarray) -> logs.Log:
-    """Record how a few inputs fare with less noise, which tells the causes of failure apart."""
+def _plain_score(procedure: Procedure, model: Classifier, plan: Plan) -> dict[str, Any]:
+    """The settings file's entry on the model without noise: its scores' sum and their number."""
+    box, ids, total, count = on_host(model), plan.ids[plan.positions], 0.0, 0
+    size = box.batch_size(plan.split.input_shape)
+    for part in np.split(ids, range(size, len(ids), size)):
+        outputs = box(np.array(inputs.as_inputs(plan.split.inputs(part))))
+        scores = procedure.scores(outputs, plan.split.labels[part])
+        total, count = total + float(scores.sum()), count + scores.size
+    return {"plain_score": [total, count] if math.isfinite(total) else [0, 0]}
+
+
+def _diagnose(log: logs.Log, voter: Voter, x: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    """The entry on how a few inputs fare with less noise, which tells causes of failure apart."""
 
     def accuracy(x: Any) -> float:
-        outputs = voter.evaluate(np.asarray(x))
-        return float(np.mean((outputs.argmax(-1) if outputs.ndim > 1 else outputs) == labels))
+        return float(np.mean(_logits.classes_of(voter.evaluate(np.asarray(x))) == labels))
 
     without = {"any_noise": accuracy(x)}
     if log.radii is None and any(scale is not None for scale in voter.operands.scales):
         noise = voter.noise.draw(jax.random.key(0), x.shape, x.dtype)
         without["weight_noise"] = accuracy(x + voter.operands.sigma * noise)
-    meta = (log.meta or {}) | {"accuracy_without": without}
-    if devices.is_writer():
-        path = logs.settings_path(Path(log.name))
-        _files.write_json(path, json.loads(path.read_bytes()) | {"accuracy_without": without})
-    return logs.Log(log.name, log.columns, meta)
+    return {"accuracy_without": without}

@@ -16,7 +16,7 @@ class Journal(Source):
     the same requests, and gets the old votes back without drawing them.
     """
 
-    def __init__(self, votes: Votes, labels: np.ndarray, saved: dict[str, Any] | None) -> None:
+    def __init__(self, votes: Votes, labels: Any, saved: dict[str, Any] | None) -> None:
         self.size, self.sigma, self.noise = votes.size, votes.sigma, votes.noise
         self.output_shape, self.labels, self._votes = votes.output_shape, labels, votes
         self._requests = [Request(*stage) for stage in saved["stages"]] if saved else []

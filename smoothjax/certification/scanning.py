@@ -145,7 +145,7 @@ def _effort(affordable: float, examples: int | None, votes: int | None) -> tuple
 
 def _answers(evaluate: Any, x: np.ndarray) -> np.ndarray:
     outputs = np.concatenate([evaluate(x[first : first + 32]) for first in range(0, len(x), 32)])
-    return outputs.argmax(-1) if outputs.ndim > 1 else outputs
+    return _logits.classes_of(outputs)
 
 
 def _level(g: Smoothed, counts: np.ndarray, y: np.ndarray, votes: int, speed: float) -> Level:

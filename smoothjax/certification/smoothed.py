@@ -17,22 +17,25 @@ from smoothjax.adapters import forward, probe
 from smoothjax.adapters.denoised import Denoised
 from smoothjax.backend import policy
 from smoothjax.backend.compiling import model_jit, standard_promotion
-from smoothjax.certification import datasets, fingerprints
+from smoothjax.certification import datasets, exporting, fingerprints
 from smoothjax.checkpoints.denoisers import load_denoiser
 from smoothjax.data import Split, overlap
 from smoothjax.data.splits import as_split
 from smoothjax.noise import Noise, as_noise, name_of
 from smoothjax.noise.levels import parse_level
-from smoothjax.procedures import Certify, CertifyAt, CertifyRadii, Predict, Procedure
-from smoothjax.procedures.certify import Certificate
-from smoothjax.procedures.predict import SampleVotes
-from smoothjax.procedures.radii import CertifiedRadii, Decision
+from smoothjax.procedures import Procedure
+from smoothjax.procedures.certify import Certificate, Certify
+from smoothjax.procedures.positions import CertifiedPositions, CertifyPositions
+from smoothjax.procedures.predict import Predict, SampleVotes
+from smoothjax.procedures.radii import CertifiedRadii, CertifyAt, CertifyRadii, Decision
+from smoothjax.procedures.top_k import CertifyTopK, TopK
+from smoothjax.procedures.values import CertifiedValues, CertifyValues
 from smoothjax.results import Log
 from smoothjax.sampling.compiled import CompiledVoter
 from smoothjax.sampling.explanation import Explanation
 from smoothjax.sampling.host import HostVoter
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
-from smoothjax.sampling.sources import Poll, TracedVotes, Votes
+from smoothjax.sampling.sources import Poll, TracedVotes
 from smoothjax.sampling.streams import Streams, group_size
 from smoothjax.sampling.tallies import CLASSES, TALLIES, Tally
 from smoothjax.sampling.voter import Sampling, Voter
@@ -101,8 +104,10 @@ class Smoothed:
         super().__setattr__(name, value)
 
     @standard_promotion
-    def run(self, procedure: Procedure, key: Key, x: Inputs, progress: bool = False) -> Any:
-        """The result of any of the `procedures` for these inputs."""
+    def run(
+        self, procedure: Procedure, key: Key, x: Inputs, progress: bool = False, labels: Any = None
+    ) -> Any:
+        """The result of any of the `procedures` for these inputs, with `labels` if it needs any."""
         procedure.check(None if _trees.is_traced(self.sigma) else self.sigma, self.noise)
         group = group_size(procedure.n)
         streams, batch = Streams.of(key, group), self._inputs(x)
@@ -112,11 +117,15 @@ class Smoothed:
             poll = Poll(procedure, voter, streams, self.sigma, len(x), group)
             return procedure.result(procedure.run(TracedVotes(poll, batch, valid)))
         self._refuse_fitted(procedure, [batch])
-        poll = Poll(procedure, self._voter(batch, procedure), streams, self.sigma, len(x), group)
+        voter = self._voter(batch, procedure)
+        if procedure.needs_labels:
+            if np.shape(labels)[:1] != (len(x),):
+                raise ValueError(f"{len(x)} inputs need as many labels, got {labels!r}.")
+            procedure.check_labels(labels := np.asarray(labels), voter.output_shape)
+        size = min(len(x), procedure.most_inputs(voter.output_shape))
+        poll = Poll(procedure, voter, streams, self.sigma, size, group)
         with progress_bar(getattr(procedure, "kind", "vote"), len(x), progress) as advance:
-            findings = procedure.run(votes := Votes(poll, batch, advance))
-            advance(votes.close())
-        return procedure.result(findings)
+            return procedure.result(poll.run(batch, labels, advance))
 
     @standard_promotion
     def run_dataset(
@@ -142,7 +151,8 @@ class Smoothed:
         if split.has_labels or procedure.needs_labels:
             procedure.check_labels(as_split(split).labels, voter.output_shape)
         output = datasets.Output(Path(out), overwrite, checkpoint_seconds, info or {}, progress)
-        return datasets.write_log(procedure, key, voter, plan, g._describe(split, voter), output)
+        known = g._describe(split, voter)
+        return datasets.write_log(procedure, key, voter, plan, known, output, g.classifier)
 
     def certify(
         self,
@@ -194,6 +204,68 @@ class Smoothed:
     ) -> CertifiedRadii:
         """The largest of `radii` that holds for each input, from as few votes as that takes."""
         return self.run(CertifyRadii(radii, n0=n0, n=max_n, alpha=alpha), key, x, progress)
+
+    def certify_top_k(
+        self,
+        key: Key,
+        x: Inputs,
+        labels: Any,
+        k: int,
+        n: int = 100_000,
+        alpha: float = 0.001,
+        progress: bool = False,
+    ) -> TopK:
+        """The radius within which each input's label stays among G's `k` likeliest classes.
+
+        Each radius fails with probability at most `alpha`. See `top_k_radius` for the formula.
+        """
+        return self.run(CertifyTopK(k, n, alpha), key, x, progress, labels)
+
+    def certify_values(
+        self,
+        key: Key,
+        x: Inputs,
+        radius: float,
+        n: int = 10_000,
+        alpha: float = 0.001,
+        progress: bool = False,
+    ) -> CertifiedValues:
+        """For a model of numbers, G is the median of each output. Bound it within `radius`.
+
+        All of an input's intervals hold together, except with probability `alpha`. Its votes are
+        kept in memory, so `n` times the number of outputs may be at most 2^26.
+        """
+        return self.run(CertifyValues(radius, n, alpha), key, x, progress)
+
+    def certify_positions(
+        self,
+        key: Key,
+        x: Inputs,
+        radius: float,
+        n0: int = 10,
+        n: int = 300,
+        alpha: float = 0.001,
+        progress: bool = False,
+    ) -> CertifiedPositions:
+        """The class that G keeps at each position within `radius` of the input, or `ABSTAIN`.
+
+        The model returns (batch, positions..., classes), and a PyTorch or ONNX model of images
+        has its classes second. All of an input's positions hold together, except with probability
+        `alpha`.
+        """
+        return self.run(CertifyPositions(radius, n0, n, alpha), key, x, progress)
+
+    @standard_promotion
+    def export(
+        self, input_shape: Sequence[int], n: int = 100_000, alpha: float = 0.001
+    ) -> jax.export.Exported:
+        """`predict` as a program for CPU and CUDA, which runs wherever JAX does, on any batch.
+
+        Its `call` takes `jax.random.key_data(key)` and float32 inputs, and gives the answers of
+        `predict` for that key. An input that `predict` would refuse abstains. Give each request a
+        fresh secret key: whoever knows the key knows the noise.
+        """
+        return exporting.export(self, input_shape, Predict(n, alpha))
 
     @standard_promotion
     def logits(self, key: Key, x: Inputs) -> Logits:
@@ -310,7 +382,7 @@ class Smoothed:
         if (voter := self._voters.get((x.shape[1:], x.dtype, tally))) is None:
             voter = self._new_voter(x, tally, procedure)
             self._voters[x.shape[1:], x.dtype, tally] = voter
-        procedure.check_output(voter.output_shape)
+        procedure.check_output(voter.output_shape, self.sigma, self.noise)
         return voter
 
     def _new_voter(self, x: np.ndarray, tally: Tally, procedure: Procedure) -> Voter:
@@ -318,7 +390,7 @@ class Smoothed:
         if self.sampling.sampler != "dense" and jax.process_count() == 1 and f.host:
             return HostVoter(f, self._operands(f, x), self.noise, self.sampling, tally, x)
         model = self._traced(f, x)
-        procedure.check_output(model.forward.output_shape)
+        procedure.check_output(model.forward.output_shape, self.sigma, self.noise)
         self._probed(model, x, tally)
         devices.require_same(
             lambda: {
@@ -341,12 +413,12 @@ class Smoothed:
         """The voter inside a JAX transformation, and which inputs pass the checks."""
         if not procedure.works_in_jit:
             raise TypeError(
-                f"{procedure.kind} looks at its votes as it goes, so it cannot run in jax.jit."
+                f"{procedure.kind} looks at its votes on the host, so it cannot run in jax.jit."
             )
         known = self._voters.get((x.shape[1:], x.dtype, CLASSES))
         is_probed = isinstance(known, CompiledVoter)
         model = known.model if isinstance(known, CompiledVoter) else self.noisy_model(x)
-        procedure.check_output(model.forward.output_shape)
+        procedure.check_output(model.forward.output_shape, self.sigma, self.noise)
         valid = inputs.usable_rows(x, model.operands.sigma, self.noise)
         if not is_probed:
             valid &= _rows_are_independent(model, jnp.asarray(x)[jnp.argmax(valid)], CLASSES)
@@ -360,6 +432,10 @@ class Smoothed:
         """A settings file's entries about the noise levels, and about this model with this data."""
         level, known = self._level, dict[str, Any](training_data=self.was_trained_on(split))
         known["model_source"] = self.classifier.expects.get("source")
+        known["model_type"] = getattr(
+            model := self.classifier.model, "__name__", type(model).__name__
+        )
+        known["class_names"] = self.classifier.class_names or split.classes
         known["trained_sigma"] = self.provenance.sigma if self.provenance else None
         if self.denoiser:
             front = self.denoiser.at(self.input_sigma(split.input_shape), split.input_shape)

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 import smoothjax
-from smoothjax.cli import attack, bound, certify, importing, report, train
+from smoothjax.cli import adapt, attack, bound, certify, export, importing, report, scan, train
 from smoothjax.cli.options import plain
 
 app = typer.Typer(
-    help="""Train classifiers and certify their robustness under noise on weights and inputs.
+    help="""Certify that small changes to an input cannot change a model's answer.
 
 \b
 Example:
@@ -28,10 +28,13 @@ written, 4 training diverged, 130 and 143 stopped by SIGINT and SIGTERM.""",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("scan")(plain(scan.scan))
+app.command("adapt")(plain(adapt.adapt))
 app.command("train")(plain(train.train))
 app.command("certify")(plain(certify.certify))
 app.command("predict")(plain(certify.predict))
 app.command("report")(plain(report.report))
+app.command("export")(plain(export.export))
 app.command("import")(plain(importing.import_weights))
 app.command("bound")(plain(bound.bound))
 app.command("attack")(plain(attack.attack))

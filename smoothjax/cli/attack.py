@@ -19,6 +19,10 @@ def attack(
     steps: Annotated[int, Option(min=1, help="Of PGD.")] = 20,
     step_size: Annotated[float | None, Option(help="By default 2.5 epsilon / steps.")] = None,
     batch: Annotated[int, Option(min=1)] = 500,
+    denoiser: options.Denoiser = None,
+    sigma: Annotated[
+        float | None, Option(help="The noise level to tell the denoiser. No noise is added.")
+    ] = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
@@ -29,17 +33,23 @@ def attack(
       smoothjax attack fashion_mnist model --epsilon 0.1 --norm linf --steps 20
     """
     hardware.start()
-    from smoothjax.cli import opening
+    from smoothjax import Smoothed
     from smoothjax.training import attacked_accuracy, defaults
 
     if method == "fgm":
         options.ignored("fgm takes one step of epsilon", steps=steps != 20, step_size=step_size)
-    opened = opening.open_model(source.model, source.arch, source.normalization)
+    opened = source.open()
     data = opened.data(reading, selection.split)
+    model, params = opened.model, opened.params
+    if denoiser := opened.denoiser(denoiser):
+        if not (sigma := sigma or opened.info.get("sigma")):
+            raise ValueError("A denoiser needs to be told a noise level. Give --sigma.")
+        base = Smoothed(model, params, sigma, denoiser=denoiser).base_model(data.input_shape)
+        model, params = base.export(base.variables)
     result = attacked_accuracy(
         defaults.key_for("attack", seed),
-        opened.model,
-        opened.params,
+        model,
+        params,
         data.subset(selection.indices(len(data))),
         epsilon,
         norm=norm,

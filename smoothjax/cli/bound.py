@@ -48,6 +48,7 @@ def bound(
         int, Option(min=1, help="Examples that share draws in pac-bayes. Fewer tighten it.")
     ] = 256,
     noise_kind: options.NoiseKind = None,
+    denoiser: options.Denoiser = None,
 ) -> None:
     """Bound the robust error on new inputs, and print each bound with its terms.
 
@@ -63,21 +64,23 @@ def bound(
     """
     hardware.start()
     from smoothjax import _checks, bounds, secret_key
-    from smoothjax.cli import opening
     from smoothjax.data.sources import NAMED
     from smoothjax.noise import as_noise
     from smoothjax.results import tables
     from smoothjax.training import defaults, load_posterior
 
     model, dataset = source.model, reading.dataset
-    opened = opening.open_model(model, source.arch, source.normalization)
+    opened = source.open()
     if dataset is None and (dataset := opened.info.get("dataset")) not in NAMED:
         raise ValueError(f"{model} was not trained on a named data set. Give DATASET.")
     as_trained = "pac_bayes" in opened.info and sigma is None and weight_sigma is None
     methods = [_checks.one_of("--method", name, _METHODS) for name in method or ()]
     noise = opened.noise_kind(noise_kind)
-    if noise != "gaussian" and set(methods := methods or ["held-out"]) != {"held-out"}:
-        raise ValueError(f"The noise is {noise}, and only --method held-out holds for that.")
+    if (denoiser := opened.denoiser(denoiser)) or noise != "gaussian":
+        why = "There is a denoiser" if denoiser else f"The noise is {noise}"
+        methods = methods or ["held-out"]
+        if set(methods) != {"held-out"}:
+            raise ValueError(f"{why}, and only --method held-out holds for that.")
     methods = methods or list(_METHODS if as_trained else _METHODS[:2])
     if "pac-bayes" in methods and (sigma is not None or weight_sigma is not None):
         raise ValueError(
@@ -130,6 +133,7 @@ def bound(
             alpha=0.2 * delta,
             tried=tried,
             noise=noise,
+            denoiser=denoiser,
             **common,
         )
         found += [result._replace(failure_probability=delta) for result in held]

@@ -13,7 +13,7 @@ def import_weights(
     weights: Annotated[
         str, Argument(metavar="WEIGHTS", help="A .pth.tar or safetensors file, or a timm name.")
     ],
-    outdir: Annotated[Path, Argument(metavar="OUTDIR", help="The folder for the model.")],
+    outdir: options.Outdir,
     arch: Annotated[str | None, Option(help="The architecture, if the file does not say.")] = None,
     normalization: options.Normalization = None,
     sigma: Annotated[float | None, Option(help="The input noise it was trained with.")] = None,

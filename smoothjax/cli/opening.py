@@ -13,15 +13,16 @@ from smoothjax._types import Model, Params
 from smoothjax.adapters import probe
 from smoothjax.adapters.black_boxes import onnx
 from smoothjax.adapters.forward import trace
-from smoothjax.checkpoints import folders, importing, pretrained, weight_files
+from smoothjax.checkpoints import folders, hub, importing, pretrained, weight_files
 from smoothjax.cli.options import Reading, ignored
 from smoothjax.data import ArraySplit, Expected, Split, load_dataset, overlap
 from smoothjax.data.images import ImageSplit
 from smoothjax.data.sources import NAMED
-from smoothjax.models import registry
+from smoothjax.models import Denoiser, registry
 from smoothjax.noise import NOISES
 from smoothjax.noise.levels import parse_level
 from smoothjax.sampling.weight_noise import level_to_sigma
+from smoothjax.training import watching
 from smoothjax.training.posterior import stored_weight_sigma
 
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
@@ -51,29 +52,35 @@ class OpenedModel:
     def classifier(self) -> adapters.Classifier:
         return adapters.adapt(self.model, self.params)
 
-    def data(self, reading: Reading, split: str) -> Split:
+    def data(self, reading: Reading, split: str, labelled: bool = True) -> Split:
         """A split to evaluate the model on. Every command's inputs are checked here."""
-        data = self.read(reading, split)
+        data = self._held_out(reading) if split == "val" else None
+        data = data or self.read(reading, split, labelled)
         inputs.check_split(self.classifier.provenance, data)
         return data
 
-    def read(self, reading: Reading, split: str) -> Split:
+    def _held_out(self, reading: Reading) -> Split | None:
+        """The share of the training split that the model was validated on, if this is its data."""
+        record = self.info.get("training")
+        validation = record.get("validation") if isinstance(record, dict) else None
+        if not validation or not validation["share"]:
+            return None
+        whole = self.read(reading, "train")
+        part = whole.subset(watching.held_out(len(whole), validation["share"])[1])
+        part.undivided = False
+        return part if overlap.digest(part) == validation["data"] else None
+
+    def read(self, reading: Reading, split: str, labelled: bool = True) -> Split:
         """A split, read the way this model's training data was."""
         info = self.info
-        expected = Expected(
-            tuple(info["input_shape"]) if info.get("input_shape") else None,
-            self._count_classes,
-            tuple(info["classes"]) if info.get("classes") else None,
-            info.get("image_size"),
-            training_range=training_range(info),
-        )
         like = info.get("table") or {"column_names": info.get("column_names")}
         if reading.standardize and "training" in info and "std" not in like:
             raise ValueError(
                 "The model was trained in the table's own units. Train it with --standardize too, "
                 "or leave that out."
             )
-        return read_data(reading, split, expected, like)
+        expected = Expected.of(info)._replace(num_classes=self._count_classes)
+        return read_data(reading, split, expected, like, labelled)
 
     def _count_classes(self, shape: tuple[int, ...]) -> int | None:
         if own := getattr(self.model, "num_classes", None):
@@ -81,7 +88,14 @@ class OpenedModel:
         if box := self.classifier.host:
             outputs = probe.first_call(box, np.zeros((2, *shape), np.float32))
             return outputs.shape[-1] if outputs.dtype.kind == "f" and outputs.ndim > 1 else None
-        return trace(self.classifier, shape).num_classes
+        sizes = trace(self.classifier, shape).output_shape
+        return sizes[-1] if sizes and sizes[-1] > 1 else None
+
+    def denoiser(self, request: str | None) -> str | None:
+        """The denoiser that was asked for, or else a shipped one that the model was adapted to."""
+        if request is None and pretrained.is_name(own := self.info.get("denoiser")):
+            return own
+        return None if request == "none" else request
 
     def noise_kind(self, request: str | None) -> str:
         """The input noise that was asked for, or else the model's own."""
@@ -96,7 +110,11 @@ class OpenedModel:
     def examples_of(self, data: Split, split: str) -> str:
         """What to call the examples of `data`, which was read as this split."""
         if overlap.seen(data, self.classifier.training_data):
+            if split == "val":
+                return "validation examples (training has seen them)"
             return "training examples (the model was trained on them)"
+        if not data.has_labels:
+            return "inputs without labels"
         return "examples (there are no splits)" if data.undivided else f"{split} examples"
 
     def noise(self, request: str | None) -> Any:
@@ -105,28 +123,24 @@ class OpenedModel:
         return level_to_sigma(0.0 if level is None else level, self.model, self.params)
 
 
-def training_range(info: dict[str, Any]) -> tuple[float, float] | None:
-    """The stored values that stood for 0 and 1 when the model was trained."""
-    limits = tuple(info["value_range"]) if info.get("value_range") else None
-    if info.get("smoothjax") != "0.1.0":
-        return limits
-    # That release ignored --range on 8-bit folders, and divided tables of bytes by 255.
-    if limits and limits[1] <= 255 and not str(info.get("dataset")).endswith(".npz"):
-        return None
-    return limits or ((0, 255) if len(info["input_shape"]) == 1 and info["input_range"] else None)
-
-
 def read_data(
-    reading: Reading, split: str, expected: Expected, like: dict[str, Any] | None = None
+    reading: Reading,
+    split: str,
+    expected: Expected,
+    like: dict[str, Any] | None = None,
+    labelled: bool = True,
 ) -> Split:
     """A split, with the command's options in place of what is `expected`."""
     size, limits = reading.image_size or expected.image_size, reading.limits
+    if size != expected.image_size and expected.resize:
+        raise ValueError(f"The model resizes images to {expected.image_size}. Omit --image-size.")
     data = load_dataset(
         reading.dataset,
         split,
         expected._replace(image_size=size, value_range=limits),
         like=like,
-        **reading.table_options,
+        labelled=labelled,
+        **reading.arguments,
     )
     for line in _describe_table(data):
         print(_checks.printable(line), file=sys.stderr)
@@ -139,31 +153,36 @@ def read_data(
 
 def _describe_table(data: Split) -> list[str]:
     """Lines that say how a table was read, and which of its rows are left out."""
-    if not (table := data.table or {}).get("label"):
+    if "columns" not in (table := data.table or {}):
         return []
     fixed = (
         f" These are fixed, and get no noise: {', '.join(table['fixed'])}."
         if table["fixed"]
         else ""
     )
-    roles = f"The label is column {table['label']}, beside {len(table['columns']):,} features."
+    count = len(table["columns"])
+    roles = f"The label is column {table['label']}, beside {count:,} features."
+    if table["label"] is None:
+        roles = f"There are {count:,} features and no label. If a column holds one, give --label."
     return [roles + fixed, *data.notes]
 
 
 def is_factory(name: str) -> bool:
     """Whether `name` is `module:factory`."""
-    return _imports.is_name(name) and not pretrained.is_name(name) and not Path(name).exists()
+    is_ours = pretrained.is_name(name) or hub.is_name(name)
+    return _imports.is_name(name) and not is_ours and not Path(name).exists()
 
 
 def open_model(name: str, arch: str | None = None, normalization: str | None = None) -> OpenedModel:
-    """A saved or shipped model, a weights file or timm name, or `module:factory`."""
+    """A saved, shipped or hub model, a weights file or timm name, or `module:factory`."""
     path = Path(name)
     if path.suffix.lower() in _PICKLES:
         raise ValueError(
             f"{name} is a pickle, and opening one can run any code. If you trust it, write a "
             "function that loads and returns it, and name that as module:factory."
         )
-    if (path.is_file() and not onnx.is_file(name)) or weight_files.is_hub_name(name):
+    is_timm = weight_files.is_hub_name(name) and not hub.is_name(name)
+    if (path.is_file() and not onnx.is_file(name)) or is_timm:
         return import_model(name, arch, normalization)
     code = from_factory(arch) if arch and is_factory(arch) and not is_factory(name) else None
     if (arch and not code) or normalization:
@@ -184,6 +203,8 @@ def open_model(name: str, arch: str | None = None, normalization: str | None = N
             "Name the factory that builds it, as in `smoothjax certify --arch module:factory`, or "
             "as the ARCH to train."
         ) from error
+    if isinstance(model, Denoiser):
+        raise ValueError(f"{name} is a denoiser. Give it as --denoiser, before a classifier.")
     return OpenedModel(model, params, info, stored_weight_sigma(name, info, *own), own)
 
 
@@ -211,6 +232,7 @@ def from_factory(name: str) -> OpenedModel:
             f"got {type(made[0]).__name__}."
         )
     info = made[2] if len(made) == 3 else {}
+    info = getattr(made[0], "smoothjax_info", {}) | info
     if adapters.BlackBoxClassifier.accepts(*made[:2]):
         box = adapters.adapt(*made[:2])
         return OpenedModel(box.model, None, box.expects | info)

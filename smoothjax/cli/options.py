@@ -6,26 +6,30 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from smoothjax import _checks, _reporting
+
+if TYPE_CHECKING:
+    from smoothjax.cli.opening import OpenedModel
 
 Dataset = Annotated[
     str,
     Argument(
         metavar="DATASET",
         help="mnist, fashion_mnist, cifar10, cifar100, svhn, imagenet, digits, tfds:NAME, a table "
-        "(.csv, .tsv, .data, .csv.gz, .xlsx, .parquet), an .npz file, or a folder of class "
-        "folders.",
+        "(.csv, .tsv, .data, .csv.gz, .xlsx, .parquet), an .npz or .npy file, an image, or a "
+        "folder of images, of class folders, or of images/ and masks/.",
     ),
 ]
 Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="A saved model, pretrained:NAME, an .onnx file, a weights file with "
+        help="A saved model, pretrained:NAME, hf:NAME, an .onnx file, a weights file with "
         "--normalization, or module:factory.",
     ),
 ]
@@ -63,6 +67,24 @@ NoiseKind = Annotated[
         "default a model's own, or else gaussian."
     ),
 ]
+Denoiser = Annotated[
+    str | None,
+    Option(
+        help="Goes before the model: pretrained:photos, pretrained:cifar10-denoiser, a saved one, "
+        "hf:NAME of a diffusion model, module:function, or none. By default the shipped one that "
+        "the model was adapted to."
+    ),
+]
+Sigma = Annotated[float, Argument(metavar="SIGMA", help="Standard deviation of the input noise.")]
+WeightSigma = Annotated[
+    str | None,
+    Option(
+        help="Weight noise: a standard deviation, or a level such as 2%. By default the model's."
+    ),
+]
+Alpha = Annotated[float, Option(help="The failure probability for each input.")]
+Sampler = Annotated[str, Option(help="auto, dense, shared or reference.")]
+Outdir = Annotated[Path, Argument(metavar="OUTDIR", help="The folder for the model.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -83,8 +105,19 @@ class Reading:
     label: Annotated[
         str | None,
         Option(
-            metavar="COLUMN", help="A table's label column: its name, its number from 1, or last."
+            metavar="COLUMN",
+            help="A table's label column: its name, its number from 1, last, or none.",
         ),
+    ] = None
+    task: Annotated[
+        str | None,
+        Option(
+            help="What the labels are: classes, values (numbers to predict) or positions (masks). "
+            "A saved model keeps this."
+        ),
+    ] = None
+    ignore: Annotated[
+        int | None, Option(help="The value in masks for a position without a label, such as 255.")
     ] = None
     standardize: Annotated[
         bool,
@@ -124,10 +157,10 @@ class Reading:
         return low, high
 
     @property
-    def table_options(self) -> dict[str, Any]:
-        """The arguments of `load_dataset` that are about tables."""
+    def arguments(self) -> dict[str, Any]:
+        """The options that `load_dataset` takes by name."""
         names = "label", "standardize", "drop_missing", "encoding", "decimal", "header"
-        found = {name: getattr(self, name) for name in names}
+        found = {name: getattr(self, name) for name in (*names, "task", "ignore")}
         for name in ("drop", "fixed"):
             found[name] = [part for text in getattr(self, name) or () for part in text.split(",")]
         return found
@@ -140,6 +173,18 @@ class Opening:
     model: Model
     arch: Arch = None
     normalization: Normalization = None
+
+    @property
+    def short_name(self) -> str:
+        """MODEL, without the path that leads to it."""
+        path = Path(self.model.removeprefix("hf:"))
+        return path.resolve().name if path.exists() else self.model
+
+    def open(self) -> "OpenedModel":
+        """The model."""
+        from smoothjax.cli import opening
+
+        return opening.open_model(self.model, self.arch, self.normalization)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -260,3 +305,9 @@ def given(**values: Any) -> dict[str, Any]:
 def settings_line(**values: Any) -> str:
     """Settings as name=value."""
     return " ".join(f"{name}={value}" for name, value in given(**values).items())
+
+
+def require_new(path: Path | None, overwrite: bool) -> None:
+    """Refuse to replace a file, unless that was asked for."""
+    if path and path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists. Choose another name, or pass --overwrite.")

@@ -13,6 +13,7 @@ from smoothjax.data.splits import looks_continuous
 
 _WHOLE = re.compile(r"([+-]?\d{1,9})([.,]0*)?")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?")
+_ADVICE = "Give --label a column of classes, or --task values to predict a number"
 
 
 def names(sheet: Sheet, column: int) -> np.ndarray:
@@ -58,14 +59,13 @@ def labels(
     distinct = sorted(set(found))
     if (row := _first_fraction(found, distinct)) is not None:
         problem = "is neither a class's name nor its number, so the target looks continuous"
-        raise sheet.error(row, column, f"{problem}. Give --label a column of classes")
+        raise sheet.error(row, column, f"{problem}. {_ADVICE}")
     if all(map(str.isdecimal, distinct)):
         numbers, distinct = found.astype(np.int64), sorted(distinct, key=int)
         if not (known or outputs) and looks_continuous(numbers):
             raise ValueError(
                 f"The target {sheet.title(column)} of {sheet.name} looks continuous: "
-                f"{len(found):,} rows have {len(distinct):,} values. Give --label a column of "
-                "classes."
+                f"{len(found):,} rows have {len(distinct):,} values. {_ADVICE}."
             )
         if _are_class_numbers(list(map(int, distinct)), known, outputs):
             return numbers, None

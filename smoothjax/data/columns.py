@@ -32,13 +32,15 @@ class Roles(NamedTuple):
 
     Attributes:
         keys: Every column's name, in the form that a model keeps.
+        names: The column that names the rows, if there is one.
         text: The features that hold categories, and not numbers.
         fixed: The features that get no noise, those of `text` included.
     """
 
     keys: list[str]
-    label: int
+    label: int | None
     split: int | None
+    names: int | None
     features: list[int]
     text: list[int]
     fixed: list[int]
@@ -50,20 +52,26 @@ def assign(
     drop: Sequence[Column],
     fixed: Sequence[Column],
     like: Mapping[str, Any],
+    needs_label: bool,
 ) -> Roles:
     """The columns' roles. Those of the model's table, `like`, stay as they were."""
     keys = _keys(sheet)
     dropped, held = ([_find(sheet, keys, name) for name in names] for names in (drop, fixed))
-    target = (
-        _guess_label(sheet, keys, dropped, like) if label is None else _find(sheet, keys, label)
-    )
+    if label is None:
+        target = _guess_label(sheet, keys, dropped, like)
+        if target is None and needs_label:
+            raise no_label(sheet)
+    else:
+        target = None if label == "none" and label not in keys else _find(sheet, keys, label)
+    if target is not None and not needs_label and sheet.missing(target).all():
+        dropped.append(target)
+        target = None
     split = keys.index("split") if "split" in keys else None
     split = None if split in (target, *dropped) else split
     if like.get("columns"):
         places = {key: place for place, key in enumerate(keys)}
-        if lacking := [
-            key for key in like["columns"] if places.get(key) in (None, target, *dropped)
-        ]:
+        taken = (None, target, *dropped)
+        if lacking := [key for key in like["columns"] if places.get(key) in taken]:
             raise ValueError(f"{sheet.name} lacks the column {lacking[0]}, which the model needs.")
         features = [places[key] for key in like["columns"]]
         text = [places[key] for key in like.get("categories", ())]
@@ -73,13 +81,24 @@ def assign(
         text = _text_columns(sheet, features, held)
     else:
         others = (place for place in range(len(keys)) if place not in (target, split, *dropped))
-        features = [place for place in others if not _names_the_rows(sheet, place, keys[place])]
+        features = [place for place in others if _is_a_feature(sheet, place, keys[place])]
         text = _text_columns(sheet, features, held)
     if not features:
         raise ValueError(f"{sheet.name} has no column of features.")
     if strays := [place for place in held if place not in features]:
         raise ValueError(f"--fixed names {sheet.title(strays[0])}, which is not a feature.")
-    return Roles(keys, target, split, features, text, sorted({*held, *text}))
+    unused = [place for place in range(len(keys)) if place not in (target, split, *features)]
+    names = [place for place in unused if _names_the_rows(sheet, place, keys[place])]
+    names += [place for place in unused if keys[place] in ("name", "file", "filename")]
+    names = [place for place in names if sheet.cells[:, place].any()]
+    return Roles(
+        keys, target, split, next(iter(names), None), features, text, sorted({*held, *text})
+    )
+
+
+def no_label(sheet: Sheet) -> ValueError:
+    """The error for a table that should have a label column."""
+    return ValueError(f"{sheet.name} has no label column; give --label. {_listing(sheet)}")
 
 
 def _keys(sheet: Sheet) -> list[str]:
@@ -107,13 +126,16 @@ def _find(sheet: Sheet, keys: list[str], column: Column) -> int:
     return places[key]
 
 
-def _guess_label(sheet: Sheet, keys: list[str], dropped: list[int], like: Mapping[str, Any]) -> int:
+def _guess_label(
+    sheet: Sheet, keys: list[str], dropped: list[int], like: Mapping[str, Any]
+) -> int | None:
     if like.get("label") in keys:
         return keys.index(like["label"])
-    free = [key for i, key in enumerate(keys) if i not in dropped]
+    features = {*like.get("columns", ()), *map(_sheets.key, like.get("column_names") or ())}
+    free = [key for i, key in enumerate(keys) if i not in dropped and key not in features]
     found = next(filter(None, ([key for key in free if key in tier] for tier in _LABELS)), [])
     if not found:
-        raise ValueError(f"{sheet.name} has no label column; give --label. {_listing(sheet)}")
+        return None
     last = [key for key in free if key != "split"][-1]
     if found == ["y"] and "x" in free and last not in ("x", "y"):  # They may be coordinates.
         found.append(last)
@@ -125,19 +147,22 @@ def _guess_label(sheet: Sheet, keys: list[str], dropped: list[int], like: Mappin
 
 
 def _names_the_rows(sheet: Sheet, place: int, key: str) -> bool:
-    """Whether the column identifies the rows. That is said, unless it is a plain index."""
     cells = sheet.cells[:, place]
-    if key.startswith(_UNNAMED) and (place == 0 or not cells.any()):
-        return True
     words = _sheets.key(re.sub("([a-z])([A-Z])", r"\1_\2", sheet.title(place)))
     joined = key.endswith("id") and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
-    if not (key.startswith(_UNNAMED) or _ROW_NAMES.fullmatch(words) or joined):
-        return False
-    _checks.warn(
-        f"Column {sheet.title(place)} of {sheet.name} seems to name the rows, and is left out. "
-        "If it is a feature, give it another name."
-    )
-    return True
+    return bool(key.startswith(_UNNAMED) or _ROW_NAMES.fullmatch(words) or joined)
+
+
+def _is_a_feature(sheet: Sheet, place: int, key: str) -> bool:
+    """False for a column that names the rows. That is said, unless it is a plain index."""
+    if not _names_the_rows(sheet, place, key):
+        return True
+    if not key.startswith(_UNNAMED) or (place > 0 and sheet.cells[:, place].any()):
+        _checks.warn(
+            f"Column {sheet.title(place)} of {sheet.name} seems to name the rows, and is left out. "
+            "If it is a feature, give it another name."
+        )
+    return False
 
 
 def _text_columns(sheet: Sheet, features: list[int], held: list[int]) -> list[int]:

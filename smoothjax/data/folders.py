@@ -49,16 +49,22 @@ def load(root: Path, split: str, expected: Expected, labelled: bool = True) -> I
     else:
         folder = _split_folder(root, split)
         holds_images = any(_visible(file) and is_image(file) for file in folder.iterdir())
-        inner = (_image_files(child, [], {folder.resolve()}) for child in _subfolders(folder))
+        inner = (_image_files(child, [], {folder.resolve()}) for child in subfolders(folder))
         if labelled and (not holds_images or any(inner)):
             return FolderSplit(root, split, expected)
-        files = _image_files(folder, skipped := list[Path](), {folder.resolve()})
-        _note_skipped(skipped, folder)
-        if not files:
-            raise ValueError(f"{folder} holds no images.")
+        files = image_files(folder)
     data = ImageFiles(folder, files, expected)
     data.undivided = root.is_file() or folder == root
     return data
+
+
+def image_files(folder: Path) -> list[str]:
+    """The images in a folder, at any depth."""
+    files = _image_files(folder, skipped := list[Path](), {folder.resolve()})
+    _note_skipped(skipped, folder)
+    if not files:
+        raise ValueError(f"{folder} holds no images.")
+    return files
 
 
 def _note_skipped(skipped: list[Path], folder: Path) -> None:
@@ -77,7 +83,7 @@ class FolderSplit(ImageFiles):
         self.undivided, skipped = folder == root, list[Path]()
         # A link to one of these folders would bring its images in a second time.
         visited = {folder.resolve(), *folder.resolve().parents}
-        children = [child for child in _subfolders(folder) if child.resolve() not in visited]
+        children = [child for child in subfolders(folder) if child.resolve() not in visited]
         visited |= {child.resolve() for child in children}
         by_class = {child.name: _image_files(child, skipped, visited) for child in children}
         by_class = {name: files for name, files in by_class.items() if files}
@@ -102,7 +108,8 @@ def _visible(path: Path) -> bool:
     return not path.name.startswith(".") and path.name.lower() not in _LITTER
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
+    """The visible ones, by name."""
     children = (child for child in folder.iterdir() if child.is_dir() and _visible(child))
     return sorted(children, key=lambda child: child.name)
 
@@ -111,7 +118,7 @@ def _image_files(folder: Path, skipped: list[Path], visited: set[Path]) -> list[
     files = sorted((f for f in folder.iterdir() if _visible(f) and not f.is_dir()), key=str)
     skipped += [file for file in files if not is_image(file)]
     own = [str(file) for file in files if is_image(file)]
-    for child in _subfolders(folder):
+    for child in subfolders(folder):
         if child.resolve() not in visited:
             visited.add(child.resolve())
             own += _image_files(child, skipped, visited)
@@ -122,7 +129,7 @@ def _split_folder(root: Path, split: str) -> Path:
     """The split's folder, such as test/, Testing/ or seg_test/; `root` if there are no splits."""
     present: dict[str, list[tuple[int, Path]]] = {name: [] for name in SPLIT_WORDS}
     exact = False
-    for child in filter(_subfolders, _subfolders(root)):
+    for child in filter(subfolders, subfolders(root)):
         words = re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", child.name).lower())
         words = [re.sub("(?<=.)(set|data|images)$", "", word) for word in words]
         for name, known in SPLIT_WORDS.items():
@@ -135,7 +142,7 @@ def _split_folder(root: Path, split: str) -> Path:
     if not exact and not (present["train"] and present["test"]) and split != "val":
         return root
     if not present[split]:
-        if flat := [c for c in _subfolders(root) if c.name.lower() in SPLIT_WORDS[split]]:
+        if flat := [c for c in subfolders(root) if c.name.lower() in SPLIT_WORDS[split]]:
             return flat[0]  # Its images have no labels.
         found = ", ".join(child.name for _, child in present["train"] + present["test"])
         raise ValueError(f"{root} has {found or 'class folders'}, but no {split} folder.")
@@ -148,7 +155,7 @@ def _split_folder(root: Path, split: str) -> Path:
 
 
 def _note_inner_classes(classes: list[Path]) -> None:
-    inner = {tuple(child.name for child in _subfolders(folder)) for folder in classes}
+    inner = {tuple(child.name for child in subfolders(folder)) for folder in classes}
     if len(classes) > 1 and len(inner) == 1 and len(names := inner.pop()) > 1:
         _checks.warn(
             f"The classes are taken to be {classes[0].name}, {classes[1].name} and so on, yet each "

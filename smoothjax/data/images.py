@@ -34,14 +34,16 @@ def opened(file: Any, name: str) -> Iterator[Image.Image]:
         raise ValueError(f"{name} is truncated, or not an image ({error}).") from error
 
 
-def center_crop(image: Image.Image, size: int) -> Image.Image:
+def center_crop(
+    image: Image.Image, size: int, resampling: Image.Resampling = Image.Resampling.BILINEAR
+) -> Image.Image:
     """Resize the shorter side to 256/224 of `size` and cut out the middle, as torchvision does."""
     short, shorter = size * 256 // 224, min(image.size)
     width, height = (side * short // shorter for side in image.size)
     if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
     left, top = round((width - size) / 2), round((height - size) / 2)
-    resized = image.resize((width, height), Image.Resampling.BILINEAR)
+    resized = image.resize((width, height), resampling)
     return resized.crop((left, top, left + size, top + size))
 
 

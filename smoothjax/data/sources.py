@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from smoothjax import _checks
-from smoothjax.data import cifar, download, folders, mnist, npz, svhn
+from smoothjax.data import cifar, download, folders, masks, mnist, npz, svhn
 from smoothjax.data.folders import FolderSplit
 from smoothjax.data.normalization import statistics
-from smoothjax.data.splits import SPLIT_WORDS, ArraySplit, Expected, Split
+from smoothjax.data.splits import SPLIT_WORDS, TASKS, ArraySplit, Expected, Split
 from smoothjax.data.tfds import TfdsSplit
 
 NAMED = ("mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet", "digits", "fmnist")
@@ -19,7 +19,7 @@ NAMED = ("mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet", "d
 
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _TABLES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), ".xlsx", ".parquet")
-_FILES = "a table (.csv, .tsv, .data, .csv.gz, .xlsx or .parquet), an .npz file"
+_FILES = "a table (.csv, .tsv, .data, .csv.gz, .xlsx or .parquet), an .npz or .npy file, an image"
 
 
 def canonical(name: str) -> str:
@@ -42,17 +42,20 @@ def load_dataset(
     decimal: str | None = None,
     header: bool | None = None,
     labelled: bool = True,
+    task: str | None = None,
+    ignore: int | None = None,
 ) -> Split:
     """The "train", "val" or "test" split of a data set, or "all" rows of a table.
 
     Args:
         source: `mnist`, `fashion_mnist` (or `fmnist`), `cifar10`, `cifar100`, `svhn`, `imagenet`,
-            `digits`, `tfds:NAME`, a table's file, a pandas DataFrame, an .npz file, or a folder of
-            class folders. Named sets are read from `$SMOOTHJAX_DATA_DIR/<name>/`, the user's cache,
-            or where torchvision and Keras leave them, and are downloaded when missing.
+            `digits`, `tfds:NAME`, a table's file, a pandas DataFrame, an .npz or .npy file, an
+            image, or a folder of images, of class folders, or of images/ and masks/. Named sets are
+            read from `$SMOOTHJAX_DATA_DIR/<name>/`, the user's cache, or where torchvision and
+            Keras leave them, and are downloaded when missing.
         expected: What the model that will see the data knows about it.
         label: A table's label column, if it has no usual name. A column is given by its name, by
-            its number from 1, or as "last".
+            its number from 1, or as "last". "none" says that there is no label.
         standardize: Give a table in standard deviations of each feature over its training rows.
         like: A saved model's `info["table"]`, to read a table as that model's was read.
         drop: Columns to leave out.
@@ -61,10 +64,17 @@ def load_dataset(
         encoding: Such as "cp1252", for a text file that is not UTF-8.
         decimal: The decimal mark, "." or ",", for a file that cannot show it.
         header: Whether the table has a header. By default its first rows tell.
-        labelled: False reads the inputs alone, whatever labels the source has.
+        labelled: False reads a folder's images alone, whatever its class folders are called.
+        task: What the labels are: "classes", "values" to predict, or a class for each of an
+            input's "positions". By default they are classes, or masks if they have that shape.
+        ignore: The value in masks that marks a position without a label, such as 255.
     """
     _checks.one_of("split", split, (*SPLIT_WORDS, "all"))
     expected, like = expected or Expected(), like or {}
+    if task := task or expected.task or like.get("task"):
+        expected = expected._replace(task=_checks.one_of("task", task, TASKS))
+    if ignore is not None:
+        expected = expected._replace(ignore=ignore)
     drop, fixed = ([each] if isinstance(each, str | int) else each for each in (drop, fixed))
     options: dict[str, Any] = {
         "label": label,
@@ -116,11 +126,18 @@ def _load(name: str, path: Path, split: str, expected: Expected, labelled: bool)
     if path.is_dir():
         readers = () if split == "val" else (mnist, cifar, svhn)
         known = (reader.load_folder(path, split) for reader in readers)
-        return next(filter(None, known), None) or folders.load(path, split, expected, labelled)
+        masked = masks.load_folder(path, split, expected)
+        return (
+            masked
+            or next(filter(None, known), None)
+            or folders.load(path, split, expected, labelled)
+        )
     if path.is_file() and folders.is_image(path):
         return folders.load(path, split, expected)
     if path.is_file() and npz.is_npz(path):
         return npz.load(path, split, expected)
+    if path.is_file() and path.suffix.lower() == ".npy":
+        return npz.load_one(path, expected)
     if path.is_file():
         raise ValueError(
             f"{path} is a type of file that smoothjax does not read as data. Give {_FILES}, or a "

@@ -21,6 +21,8 @@ SPLIT_WORDS = {
     "test": ("test", "testing", "val", "valid", "validation"),
     "val": ("val", "valid", "validation"),
 }
+TASKS = ("classes", "values", "positions")
+FOR_VALUES = "If it is a number to predict, give --task values."
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
@@ -35,6 +37,8 @@ class Expected(NamedTuple):
         training_range: The `value_range` of the model's training data. It stands in for that,
             except on floats that are already in [0, 1], and on bytes if it reaches past 255.
         resize: The model's own way to bring a photo to `input_shape`.
+        task: What its labels are. See `load_dataset`.
+        ignore: The value in its masks that marks a position without a label.
     """
 
     input_shape: tuple[int, ...] | None = None
@@ -44,6 +48,8 @@ class Expected(NamedTuple):
     value_range: tuple[float, float] | None = None
     training_range: tuple[float, float] | None = None
     resize: Callable[[Any], Any] | None = None
+    task: str | None = None
+    ignore: int | None = None
 
     @classmethod
     def of(cls, info: Mapping[str, Any]) -> "Expected":
@@ -56,7 +62,13 @@ class Expected(NamedTuple):
         shape, classes = (tuple(info.get(name) or ()) for name in ("input_shape", "classes"))
         outputs = len(classes) or (info.get("architecture") or {}).get("num_classes")
         size, limits = info.get("image_size"), _training_range(info)
-        return cls(shape or None, outputs, classes or None, size, None, limits, resize)
+        found = cls(shape or None, outputs, classes or None, size, None, limits, resize)
+        return found._replace(task=info.get("label_task"), ignore=info.get("ignored_label"))
+
+    @property
+    def has_model(self) -> bool:
+        """Whether the data is read for a model that is already there, and so needs no labels."""
+        return self.input_shape is not None or self.num_classes is not None
 
     def outputs(self, shape: tuple[int, ...]) -> int | None:
         """How many classes the model has for inputs of this shape, if there is a model."""

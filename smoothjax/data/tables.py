@@ -43,11 +43,14 @@ def load(source: Any, split: str, expected: Expected, options: Options, like: Ta
         sheet = _sheets.of_frame(source, "The DataFrame")
     if not len(sheet.cells):
         raise ValueError(f"{sheet.name} has no rows under its header.")
-    roles = columns.assign(sheet, options.label, options.drop, options.fixed, like)
+    needs_label = not (expected.has_model or like.get("columns"))
+    roles = columns.assign(sheet, options.label, options.drop, options.fixed, like, needs_label)
     sheet, notes = _complete_rows(sheet, roles, like, bool(kept["drop_missing"]))
 
     numeric = [place for place in roles.features if place not in roles.text]
-    numbers = numerals.read(sheet, numeric, options.decimal, like.get("decimal"))
+    target = [roles.label] if expected.task == "values" and roles.label is not None else []
+    numbers = numerals.read(sheet, numeric + target, options.decimal, like.get("decimal"))
+    numbers, targets = np.hsplit(numbers, [len(numeric)])
     words = {place: categories.names(sheet, place) for place in roles.text}
     table = {name: value for name, value in kept.items() if value} | _layout(roles, words, like)
     limits = expected.range_of(numbers) if numeric else None
@@ -55,16 +58,21 @@ def load(source: Any, split: str, expected: Expected, options: Options, like: Ta
     x = _encoded(roles, dict(zip(numeric, scaled.T, strict=True)), words, table)
     shape = _input_shape(x, expected)
 
-    known = like.get("classes") or expected.classes
-    outputs = expected.outputs(shape) or like.get("num_classes")
-    labels, classes = categories.labels(sheet, roles.label, known, outputs)
-    count = len(classes) if classes else max(int(labels.max()) + 1, outputs or 0)
+    labels, classes, count = None, None, None
+    if target:
+        labels = targets[:, 0]
+    elif roles.label is not None:
+        labels, classes, count = _classes(sheet, roles.label, shape, expected, like)
+    elif options.label is None and not _fits(shape, expected):
+        raise columns.no_label(sheet)
 
     values = _by_name(roles, dict(zip(numeric, numbers.T, strict=True)), words)
-    if roles.split is None:
-        parts = holdout.by_values(sheet.name, values, like if split == "test" else {})
-    else:
+    if roles.split is not None:
         parts = holdout.as_stated(sheet, roles.split)
+    elif labels is None:  # No row is of use for training, so none is held out.
+        parts = dict.fromkeys(("train", "test"), np.ones(len(x), bool))
+    else:
+        parts = holdout.by_values(sheet.name, values, like if split == "test" else {})
     chosen = _rows_of(split, parts, sheet.name)
     training = chosen if split == "all" else parts["train"]
     table |= holdout.marks(values[training]) if training.any() else {}
@@ -74,10 +82,14 @@ def load(source: Any, split: str, expected: Expected, options: Options, like: Ta
             f"{(~chosen).sum():,} are left out."
         )
 
-    data = ArraySplit(x[chosen].reshape(-1, *shape), labels[chosen], count, classes)
+    labels = None if labels is None else labels[chosen]
+    data = ArraySplit(x[chosen].reshape(-1, *shape), labels, count, classes)
     data.table = table | {"classes": classes and list(classes), "num_classes": count}
-    data.notes = tuple(notes)
-    if split == "train" and roles.split is None:  # All rows of a new file are its test rows.
+    data.table |= {"task": data.task} if data.task != "classes" else {}
+    data.notes, data.names = tuple(notes), _names(sheet, roles.names)[chosen]
+    if labels is None:
+        data.undivided = roles.split is None
+    elif split == "train" and roles.split is None:  # All rows of a new file are its test rows.
         data.undivided = holdout.is_new(sheet.name, values, like)
     if roles.fixed:
         data.fixed = np.isin(data.feature_names or (), table["fixed"]).reshape(shape)
@@ -85,6 +97,37 @@ def load(source: Any, split: str, expected: Expected, options: Options, like: Ta
         data.raw = x[chosen]
         return data.standardized(statistics(like, x[training], sheet.name))
     return data
+
+
+def _classes(
+    sheet: Sheet, column: int, shape: tuple[int, ...], expected: Expected, like: Table
+) -> tuple[np.ndarray, tuple[str, ...] | None, int]:
+    """Each row's class, with the classes' names and their number."""
+    if expected.task == "positions":
+        raise ValueError(f"{sheet.name} is a table, and masks come from an .npz file or a folder.")
+    outputs = expected.outputs(shape) or like.get("num_classes")
+    known = like.get("classes") or expected.classes
+    labels, classes = categories.labels(sheet, column, known, outputs)
+    return labels, classes, len(classes) if classes else max(int(labels.max()) + 1, outputs or 0)
+
+
+def _fits(shape: tuple[int, ...], expected: Expected) -> bool:
+    """Whether the model takes rows of this shape, as far as that can be told."""
+    if expected.input_shape:
+        return shape == expected.input_shape
+    try:
+        expected.outputs(shape)
+    except ValueError:
+        return False
+    return True
+
+
+def _names(sheet: Sheet, column: int | None) -> np.ndarray:
+    """Each row's ID, or else its place in the file."""
+    if column is not None:
+        return sheet.cells[:, column]
+    word = "line" if sheet.separator else "row"
+    return np.array([f"{word} {number}" for number in sheet.lines.tolist()], object)
 
 
 def _rows_of(split: str, parts: holdout.Parts, source: str) -> np.ndarray:
@@ -99,7 +142,7 @@ def _complete_rows(sheet: Sheet, roles: Roles, like: Table, drop: bool) -> tuple
     """The sheet without rows that the model cannot take, if `drop` allows that, and their count."""
     advice = "Leave such rows out with --drop-missing, or train without the column with --drop"
     lacking = np.zeros(len(sheet.cells), bool)
-    for place in (*roles.features, roles.label):
+    for place in roles.features if roles.label is None else (*roles.features, roles.label):
         missing = sheet.missing(place)
         if missing.any() and not drop:
             row = int(missing.argmax())
@@ -140,7 +183,7 @@ def _by_name(roles: Roles, numbers: dict[int, Any], words: dict[int, Any]) -> np
 def _layout(roles: Roles, words: dict[int, Any], like: Table) -> dict[str, Any]:
     own = {roles.keys[place]: sorted(set(found)) for place, found in words.items()}
     return {
-        "label": roles.keys[roles.label],
+        "label": None if roles.label is None else roles.keys[roles.label],
         "columns": [roles.keys[place] for place in roles.features],
         "categories": like.get("categories", own),
         "fixed": [roles.keys[place] for place in roles.features if place in roles.fixed],

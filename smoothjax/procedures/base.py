@@ -24,7 +24,7 @@ class Source(abc.ABC):
         size: How many inputs there are.
         sigma: The input noise. Inside `jax.jit` it has a value only in `on_host`.
         output_shape: What the model returns for one input.
-        labels: The inputs' true classes, when they come from a data set.
+        labels: The inputs' labels, if they are known.
     """
 
     size: int
@@ -49,8 +49,11 @@ class Procedure(abc.ABC):
 
     Attributes:
         kind: Its name in a log.
-        columns: What its logs hold after `idx`, `label`, `predict`, any `radius`, `correct` and
-            `time`, with each column's type.
+        task: What an input's label is: one of the "classes", "values" to predict, or a class for
+            each of its "positions".
+        columns: What its logs hold after the usual columns of `header`, with each column's type:
+            `int`, `float`, `str`, or `list` for any number of floats. It may also give `label`
+            and `predict` other types.
         tally: "classes" counts the votes for each class, as (rows, *output_shape). "values" keeps
             the model's outputs, as (rows, draws, *output_shape).
         has_radius: Whether it finds a radius.
@@ -63,6 +66,7 @@ class Procedure(abc.ABC):
     """
 
     kind: ClassVar[str]
+    task: ClassVar[str] = "classes"
     columns: ClassVar[Mapping[str, type]] = {}
     tally: ClassVar[str] = "classes"
     has_radius: ClassVar[bool] = True
@@ -85,21 +89,40 @@ class Procedure(abc.ABC):
         """What a caller gets for arrays."""
         return findings
 
-    def rows(self, findings: Findings, labels: np.ndarray) -> Findings:
-        """What a log gets for inputs with these labels."""
-        return findings | {"label": labels, "correct": findings["predict"] == labels}
+    @classmethod
+    def header(cls) -> list[str]:
+        """The columns of its logs, in order."""
+        radius = ["radius"] if cls.has_radius else []
+        correct = ["correct"] if cls.task == "classes" else []
+        usual = ["idx", "label", "predict", *radius, *correct, "time"]
+        return usual + [name for name in cls.columns if name not in usual]
+
+    def rows(self, findings: Findings, labels: np.ndarray | None) -> Findings:
+        """What a log gets for inputs with these labels, or without any."""
+        predict = findings["predict"]
+        if labels is None:
+            return findings | {"label": np.full_like(predict, -1), "correct": 0 * predict}
+        return findings | {"label": labels, "correct": predict == labels}
+
+    def scores(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Numbers whose mean tells how well a model does that returns these outputs."""
+        return _logits.classes_of(outputs) == labels
+
+    def most_inputs(self, output_shape: tuple[int, ...]) -> int:
+        """How many inputs it may take at once, as far as memory goes."""
+        return 2**31
 
     def check(self, sigma: float | None, noise: Noise) -> None:
         """Refuse noise that it cannot work with. `sigma` is None inside `jax.jit`."""
         if self.has_radius and sigma is not None:
             _checks.positive("sigma", sigma)
 
-    def check_output(self, shape: tuple[int, ...]) -> None:
+    def check_output(self, shape: tuple[int, ...], sigma: Any, noise: Noise) -> None:
         """Refuse a model whose output for one input has a shape that it cannot work with."""
         _logits.count_classes(shape)
 
     def check_labels(self, labels: np.ndarray, output_shape: tuple[int, ...]) -> None:
-        """Refuse a data set's labels unless they fit the model's output."""
+        """Refuse labels that do not fit the model's output."""
         _logits.as_labels(labels, len(labels), output_shape[-1])
 
     @property
@@ -137,3 +160,19 @@ def vote_columns(counts: np.ndarray, selected: np.ndarray, n: int) -> Findings:
     """The values of `VOTE_COLUMNS`, from `n` votes."""
     own, other = split_counts(counts, selected)
     return {"selected": selected, "count": own, "runner_up_count": other, "n": np.full_like(own, n)}
+
+
+def dissent_limit(radius: float, sigma: float, noise: Noise) -> float:
+    """`noise.dissent_limit`, for a radius that some number of votes can certify."""
+    if radius > noise.reach * sigma or (limit := float(noise.dissent_limit(radius, sigma))) <= 0:
+        raise ValueError(
+            f"Radius {radius:g} is past {noise.reach:.4g} sigma (sigma={sigma:g}), which no number "
+            "of votes can certify: the noise has no tail there. Use a smaller radius or a larger "
+            "sigma."
+        )
+    return limit
+
+
+def only_radius(settings: Mapping[str, Any], columns: Findings) -> list[float]:
+    """`Procedure.only_radii`, for one that has a `radius` and the column `at_radius`."""
+    return [settings["radius"]] if "radius" in settings else columns["at_radius"][:1].tolist()

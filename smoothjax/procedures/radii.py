@@ -13,6 +13,7 @@ import numpy as np
 
 from smoothjax import _checks
 from smoothjax.noise import Noise
+from smoothjax.procedures import base
 from smoothjax.procedures.base import ESTIMATION, SELECTION, Findings, Procedure, Source
 from smoothjax.statistics import confidence
 from smoothjax.statistics.decisions import ABSTAIN, MAX_VOTES, added, split_counts
@@ -107,13 +108,7 @@ class _StoppingEarly(Procedure):
 
     def _tests(self, radii: Sequence[float], sigma: float, noise: Noise) -> list[RateTest]:
         """A test for each of the rising radii, if all are within reach."""
-        if radii[-1] > noise.reach * sigma or noise.dissent_limit(radii[-1], sigma) <= 0:
-            raise ValueError(
-                f"Radius {radii[-1]:g} is past {noise.reach:.4g} sigma (sigma={sigma:g}), which no "
-                "max_n can certify: the noise has no tail there. Use a smaller radius or a "
-                "larger sigma."
-            )
-        limits = (float(noise.dissent_limit(radius, sigma)) for radius in radii)
+        limits = (base.dissent_limit(radius, sigma, noise) for radius in radii)
         tests = [_test(limit, self.n, self.alpha, self.schedule.last_stake) for limit in limits]
         if (needed := max(test.first_look for test in tests)) > self.n:
             raise ValueError(
@@ -191,7 +186,7 @@ class CertifyAt(_StoppingEarly):
 
     @classmethod
     def only_radii(cls, settings: Mapping[str, Any], columns: Findings) -> list[float]:
-        return [settings["radius"]] if "radius" in settings else columns["at_radius"][:1].tolist()
+        return base.only_radius(settings, columns)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,6 +15,11 @@ def _each(summary: Summary, name: str) -> list[Any]:
     return summary.get(name) or [None] * len(summary["certified_accuracy"])
 
 
+def _rivals(summaries: Sequence[Summary]) -> list[Summary]:
+    """The summaries of the reader's own logs."""
+    return [summary for summary in summaries if summary["kind"] not in ("envelope", "published")]
+
+
 def _classes(summary: Summary) -> list[Summary]:
     inherited = {"finished": summary["finished"], "past_cap": summary.get("past_cap"), "notes": []}
     return [
@@ -23,21 +28,27 @@ def _classes(summary: Summary) -> list[Summary]:
     ]
 
 
+def _with_classes(summaries: Sequence[Summary]) -> list[Summary]:
+    return [row for summary in summaries for row in (summary, *_classes(summary))]
+
+
 def numbers(summaries: Sequence[Summary], per_class: bool) -> Rows:
     """Every number in a cell of its own, as fractions, for programs to read."""
     radii, grouped = summaries[0]["radii"], "count" in summaries[0]
     plain = ("log", "examples", "finished", "acr", "accuracy", "abstentions", "majority_baseline")
     by_radius = [f"r={r:g}{end}" for r in radii for end in ("", " low", " high", " past cap")]
-    last = ["sigma", "noise", "norm", *["count", "acr_std"] * grouped]
-    rows: Rows = [[*plain, *by_radius, "units", "notes", *last]]
-    rows[0] += [f"r={r:g} std" for r in radii] * grouped
-    for summary in (row for own in summaries for row in [own, *_classes(own) * per_class]):
+    last = ["sigma", "noise", "norm"]
+    spreads = ["count", "acr_std", *(f"r={r:g} std" for r in radii)] if grouped else []
+    rows: Rows = [[*plain, *by_radius, "units", "notes", *last, *spreads]]
+    for summary in _with_classes(summaries) if per_class else summaries:
         row = [summary.get(name) for name in plain]
         each = (_each(summary, name) for name in ("certified_accuracy", "intervals", "past_cap"))
         for share, interval, past in zip(*each, strict=True):
             row += [share, *(interval or (None, None)), past]
         row += [summary.get("units"), " ".join(summary["notes"]), *map(summary.get, last)]
-        row += _each(summary, "certified_accuracy_std") * grouped
+        if grouped:
+            row += [summary.get("count"), summary.get("acr_std")]
+            row += _each(summary, "certified_accuracy_std")
         rows.append(["" if value is None else value for value in row])
     return rows
 
@@ -66,24 +77,25 @@ def _row(summary: Summary, grouped: bool, best: Sequence[float | None] = ()) -> 
         tops = best and best[i] and _cell(value, form=form) == _cell(best[i], form=form)
         cells.append(Best(text) if tops else text)
     examples, sigma = summary["examples"], summary.get("sigma")
-    return [
-        summary["label"] + (" (unfinished)" if summary["finished"] is False else ""),
-        "-" if sigma is None else f"{sigma:g}",
-        *[summary.get("count", "-")] * grouped,
-        examples or "-",
-        *cells[:2],
-        _cell(summary["abstentions"] / examples if examples else None),
-        *cells[2:],
-    ]
+    row = [label_of(summary), "-" if sigma is None else f"{sigma:g}"]
+    if grouped:
+        row.append(summary.get("count", "-"))
+    abstained = _cell(summary["abstentions"] / examples if examples else None)
+    return [*row, examples or "-", *cells[:2], abstained, *cells[2:]]
+
+
+def label_of(summary: Summary) -> str:
+    """The first cell of its row."""
+    return summary["label"] + (" (unfinished)" if summary["finished"] is False else "")
 
 
 def readable(summaries: Sequence[Summary], per_class: bool) -> Rows:
     """The table for people. Each column has one unit, which its heading gives."""
     grouped, radii = "count" in summaries[0], summaries[0]["radii"]
-    header = ["group" if grouped else "log", "sigma", *["logs"] * grouped, "examples", "ACR"]
-    header += ["accuracy %", "abstained %"]
+    header = ["group", "sigma", "logs"] if grouped else ["log", "sigma"]
+    header += ["examples", "ACR", "accuracy %", "abstained %"]
     rows: Rows = [header + [f"r={radius:.4g} %" for radius in radii]]
-    rivals = [summary for summary in summaries if summary["kind"] != "envelope"]
+    rivals = _rivals(summaries)
     columns = (
         [v for v in column if v is not None] for column in zip(*map(_results, rivals), strict=True)
     )
@@ -94,10 +106,11 @@ def readable(summaries: Sequence[Summary], per_class: bool) -> Rows:
         return [label, *[""] * (len(header) - 4), acr, "", "", *shares]
 
     for summary in summaries:
-        rows.append(_row(summary, grouped, best if summary["kind"] != "envelope" else ()))
+        rows.append(_row(summary, grouped, best if summary in rivals else ()))
         if apart and any(summary.get("intervals", ())):
             rows.append(extra("  interval", [_span(pair) for pair in summary["intervals"]]))
-        rows += [_row(part, grouped) for part in _classes(summary) * per_class]
+        if per_class:
+            rows += [_row(part, grouped) for part in _classes(summary)]
         if pair := summary.get("paired"):
             gains = [_cell(gain, form="+.1%") for gain in pair["certified_accuracy"]]
             rows.append(extra("second minus first", gains, _cell(pair["acr"], form="+.4f")))
@@ -122,7 +135,7 @@ def _reach(summary: Summary) -> list[float | None]:
 def notes(summaries: Sequence[Summary], level: float) -> list[str]:
     """The caveats, each once, with the rows that it is about unless that is all of them."""
     grouped = "count" in summaries[0]
-    rivals = [summary for summary in summaries if summary["kind"] != "envelope"]
+    rivals = _rivals(summaries)
     baselines = sorted(filter(None, (summary["majority_baseline"] for summary in rivals)))
     baseline = " to ".join(dict.fromkeys(map(_cell, (baselines[0], baselines[-1]))))
     method = f"with {100 * level:g}% Clopper-Pearson intervals"
@@ -131,20 +144,40 @@ def notes(summaries: Sequence[Summary], level: float) -> list[str]:
         f"Columns r give certified accuracy, {method}. The baseline, which always answers the "
         f"commonest class, gets {baseline}%."
     ]
-    owners = collections.defaultdict(list)
+    own = []
     for summary in summaries:
-        own = [f"Radius: {summary['units']}."] if "units" in summary else []
-        if summary.get("radius_cap") and any(summary["past_cap"]):
-            own.append(_past_cap(rivals))
+        if summary["kind"] == "published":
+            continue
+        past = [_past_cap(rivals)] if summary.get("radius_cap") and any(summary["past_cap"]) else []
         if "paired" in summary:
             lines.append(" ".join(["The difference is paired.", *summary["paired"]["notes"]]))
         sigma = f" at sigma {summary['sigma']:g}" if grouped and summary.get("sigma") else ""
-        for note in own + summary["notes"]:
-            owners[note].append(summary["label"] + sigma)
+        own.append((summary["label"] + sigma, [*units_note(summary), *past, *summary["notes"]]))
+    sources = (each["notes"][0] for each in summaries if each["kind"] == "published")
+    return lines + once_each(own, len(rivals)) + list(dict.fromkeys(sources))
+
+
+def units_note(summary: Summary) -> list[str]:
+    """The note on what its radii mean, if it has any."""
+    return [f"Radius: {summary['units']}."] if "units" in summary else []
+
+
+def once_each(notes: Sequence[tuple[str, Sequence[str]]], logs: int) -> list[str]:
+    """Each row's notes, without repeats. One that is not about all `logs` names its rows."""
+    owners, lines = collections.defaultdict(list), []
+    for label, own in notes:
+        for note in own:
+            owners[note].append(label)
     for note, labels in owners.items():
-        general = note.startswith("*") or len(labels) >= len(rivals) > 1 or len(summaries) == 1
+        general = note.startswith("*") or len(labels) >= logs > 1 or len(notes) == 1
         lines.append(note if general else f"{', '.join(labels)}: {note}")
     return lines
+
+
+def by_heading(rows: Sequence[dict[str, Any]]) -> Rows:
+    """A table of rows that each give their cells by heading."""
+    header = list(dict.fromkeys(heading for row in rows for heading in row))
+    return [header, *([row.get(heading, "-") for heading in header] for row in rows)]
 
 
 def _past_cap(rivals: Sequence[Summary]) -> str:

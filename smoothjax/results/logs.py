@@ -94,6 +94,14 @@ def _probes_differ(name: str, stored: Mapping[str, Any], wanted: Mapping[str, An
     return bool(_logits.differ(before, after, wanted.get("model_probe_tolerance", 0), 2e-5))
 
 
+def class_name(meta: Mapping[str, Any] | None, number: int) -> str:
+    """The name that a settings file has for a class, or else its number. Abstention has none."""
+    names = (meta or {}).get("class_names") or ()
+    if number < 0:
+        return ""
+    return str(names[number] if number < len(names) else number)
+
+
 def has_a_chosen_seed(meta: Mapping[str, Any]) -> bool:
     """Whether the key is `jax.random.key(seed)`, which leaves its first word at 0."""
     return meta["seed"][:1] == [0]
@@ -143,13 +151,36 @@ class Log:
     @property
     def kind(self) -> str:
         """The procedure's name, such as "certify". Without settings, the columns tell it."""
-        if self.meta:
-            return self.meta["kind"]
-        own = set(self.columns) | {"selected", "n"}
-        early = (
-            kind for kind, cls in PROCEDURES.items() if cls.stops_early and set(cls.columns) <= own
-        )
-        return next(early, "certify" if self.has_radius else "predict")
+        return self.meta["kind"] if self.meta else parsing.kind_of(self.columns)
+
+    @property
+    def task(self) -> str:
+        """What its labels are: "classes", "values" or "positions"."""
+        return PROCEDURES.get(self.kind, Procedure).task
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether its inputs came with labels."""
+        labels = self["label"]
+        if self.task == "positions":
+            return not all(mask.partition("x")[2] == "-1" for mask in labels)
+        return not len(self) or not (np.isnan(labels) if labels.ndim > 1 else labels < 0).all()
+
+    @property
+    def plain_score(self) -> float | None:
+        """The model's accuracy or error on these inputs without any noise, if that is recorded."""
+        total, count = (self.meta or {}).get("plain_score", (0, 0))
+        return total / count if count else None
+
+    def name_of(self, row: int) -> str:
+        """An input's file name or row ID, or else its index."""
+        return str(self["name" if "name" in self.columns else "idx"][row])
+
+    def class_name(self, number: int) -> str:
+        """A class's name, or else its number."""
+        if not self.meta and "class_name" in self.columns:
+            return next(iter(self["class_name"][self["predict"] == number]), str(number))
+        return class_name(self.meta, number)
 
     @property
     def has_radius(self) -> bool:
@@ -181,7 +212,7 @@ class Log:
         it as `dimension` if the log does not record it.
         """
         meta, _ = self.meta or {}, _checks.one_of("norm", norm, norms.LABELS)
-        if norm == self.norm or not self.has_radius:
+        if norm == self.norm or self.columns.keys().isdisjoint(_RADII):
             return self
         size = meta.get("input_size") or norms.INPUT_SIZES.get(meta.get("dataset", ""))
         if dimension is not None and _checks.whole("dimension", dimension) != (size or dimension):
@@ -214,8 +245,10 @@ class Log:
             return self.meta["settings"]
         if len(self) and "at_radius" in self.columns:
             return {"radius": self["at_radius"][0].item()}
-        same_n = len(self) and "n" in self.columns and not PROCEDURES[self.kind].stops_early
-        return {"n": self["n"][0].item()} if same_n else {}
+        if not len(self) or PROCEDURES[self.kind].stops_early:
+            return {}
+        constant = {"n": "n", "k": "top_k"}
+        return {key: self[name][0].item() for key, name in constant.items() if name in self.columns}
 
     @property
     def cap(self) -> float | None:
@@ -265,7 +298,7 @@ class Log:
         rule.check(sigma, NOISES[self.noise])
         columns = self.columns | rule.judge(self.columns, sigma, NOISES[self.noise])
         columns["radius"] = self._factor * columns["radius"]
-        columns["correct"] = columns["predict"] == self["label"]
+        columns["correct"] = (columns["predict"] == self["label"]) & (self["label"] >= 0)
         before = {name: self.settings[name] for name in changes} | self.meta.get("recomputed", {})
         meta = self.meta | {"settings": self.settings | changes, "recomputed": before}
         return dataclasses.replace(self, columns=columns, meta=meta)
@@ -275,9 +308,7 @@ def read_log(path: _files.PathLike) -> Log:
     """Read one of our logs or one from the field's scripts, also after a spreadsheet saved it."""
     path = Path(path)
     meta = read_settings(path)
-    columns, cut_off = parsing.parse(
-        path, PROCEDURES.get(meta["kind"], Procedure).columns if meta else {}
-    )
+    columns, cut_off = parsing.parse(path, meta["kind"] if meta else None)
     if meta and (strays := np.setdiff1d(columns["idx"], planned_indices(meta))).size:
         raise ValueError(
             f"{path} has a row for idx {strays[0]}, which {settings_path(path).name} does not "
@@ -312,6 +343,8 @@ def merge_logs(logs: Sequence[Log]) -> Log:
     order = np.argsort(columns["idx"])
     meta = first.meta and first.meta | {"shard": [0, 1]}
     if meta:
+        scores = [(log.meta or {}).get("plain_score", (0, 0)) for log in logs]
+        meta["plain_score"] = np.sum(scores, 0).tolist() if all(n for _, n in scores) else (0, 0)
         covered = np.concatenate([planned_indices(log.meta) for log in logs if log.meta])
         if (gap := np.setdiff1d(planned_indices(meta), covered)).size:
             raise ValueError(

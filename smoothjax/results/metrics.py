@@ -25,7 +25,7 @@ def certified_accuracy(log: Log, radii: Sequence[float] | np.ndarray) -> np.ndar
     NaN where the log cannot tell: one with early stopping answers for its own radii only.
     """
     wanted = np.asarray(radii, np.float64)
-    if not log.has_radius or not len(log):
+    if not log.has_radius or not len(log) or not log.has_labels:
         return np.full(wanted.shape, np.nan)
     ordered, own = np.sort(log["radius"][log["correct"]]), np.array(log.radii or [np.nan])
     if log.radii is not None:  # 3 * 0.1 stands for 0.3.
@@ -37,7 +37,7 @@ def certified_accuracy(log: Log, radii: Sequence[float] | np.ndarray) -> np.ndar
 
 def average_radius(log: Log) -> float | None:
     """ACR: the mean of `correct * radius`. Only a full `certify` log has one."""
-    if not log.is_full or not len(log):
+    if not log.is_full or not len(log) or not log.has_labels:
         return None
     return float(np.mean(log["radius"] * log["correct"]))
 
@@ -91,13 +91,24 @@ def units(log: Log) -> str:
     return f"{norms.LABELS[log.norm]} {scale}{origin}"
 
 
-def summarize(
-    log: Log, radii: Sequence[float] | None = None, level: float = 0.95
-) -> dict[str, Any]:
-    """A log's results as JSON values. Shares are fractions, and None where the log cannot tell.
+def overview(log: Log) -> dict[str, Any]:
+    """The entries of a summary that every kind of log has."""
+    return {
+        "log": log.name,
+        "kind": log.kind,
+        "finished": log.finished,
+        "planned": log.planned,
+        "examples": len(log),
+        "units": units(log),
+        "noise": log.noise,
+        "norm": log.norm,
+        "settings": log.settings,
+        "notes": _notes(log),
+    }
 
-    Intervals are Clopper-Pearson at `level`. They cover the choice of inputs and of the key.
-    """
+
+def summarize(log: Log, radii: Sequence[float] | None, level: float) -> dict[str, Any]:
+    """The results of a log with a class for each input, and with labels."""
     level = _checks.probability("level", level)
     radii = default_radii([log]) if radii is None else radii
     radii = _checks.radii(list(radii)) if len(radii) else []
@@ -106,25 +117,17 @@ def summarize(
     for label in np.unique(log["label"]).tolist():
         rows = log["label"] == label
         part = dataclasses.replace(log, columns={k: v[rows] for k, v in log.columns.items()})
-        per_class.append({"label": label} | _basics(part, radii))
-    return {
-        "log": log.name,
-        "kind": log.kind,
-        "finished": log.finished,
-        "planned": log.planned,
+        per_class.append({"label": label, "name": log.class_name(label)} | _basics(part, radii))
+    return overview(log) | {
         "radii": radii,
         **_basics(log, radii),
+        "plain_accuracy": log.plain_score,
         "intervals": [interval(share, len(log), level) for share in shares],
         "interval_level": level,
         "majority_baseline": max((part["examples"] / len(log) for part in per_class), default=None),
         "radius_cap": cap,
         "past_cap": [cap is not None and radius > cap for radius in radii],
-        "units": units(log),
-        "noise": log.noise,
-        "norm": log.norm,
-        "settings": log.settings,
         "per_class": per_class,
-        "notes": _notes(log),
     }
 
 
@@ -147,7 +150,8 @@ def _notes(log: Log) -> list[str]:
     elif not len(log):
         notes.append("Unfinished: it has no rows yet.")
     if log.meta and log.meta.get("training_data"):
-        notes.append("The model was trained on these examples, so this is no test accuracy.")
+        seen = "validated" if log.meta.get("split") == "val" else "trained"
+        notes.append(f"The model was {seen} on these examples, so this is no test accuracy.")
     if denoiser := (log.meta or {}).get("denoiser"):
         notes.append(f"The model is behind the denoiser {denoiser}.")
     if fixed := (log.meta or {}).get("fixed_features"):
@@ -160,7 +164,12 @@ def _notes(log: Log) -> list[str]:
     if before := (log.meta or {}).get("recomputed"):
         changes = (f"{k}={log.settings[k]} (the run had {old})" for k, old in before.items())
         notes.append(f"Radii recomputed from the stored votes with {' and '.join(changes)}.")
-    if note := PROCEDURES.get(log.kind, Procedure).note:
+    if k := log.settings.get("k"):
+        notes.append(
+            f"Top-{k}: an input counts as correct where its label is certified to be among the {k} "
+            "likeliest classes, and otherwise as an abstention."
+        )
+    if (note := PROCEDURES.get(log.kind, Procedure).note) and log.has_labels:
         notes.append(note)
     if log.meta and log.meta["shard"][1] > 1:
         notes.append(
@@ -181,7 +190,7 @@ def shares_all_draws(log: Log) -> bool:
 
 def likely_cause(log: Log) -> str | None:
     """One line on why nearly every input abstains or is wrong, if that is so."""
-    if len(log) < 5:
+    if len(log) < 5 or log.task != "classes" or not log.has_labels:
         return None
     abstained = np.mean(log["predict"] == ABSTAIN)
     chance = np.unique(log["label"], return_counts=True)[1].max() / len(log)
@@ -218,7 +227,7 @@ def likely_cause(log: Log) -> str | None:
 
 def on_the_same_inputs(logs: Sequence[Log]) -> bool:
     """Whether the logs hold the same examples, as far as their rows and settings tell."""
-    examples = {frozenset(zip(g["idx"].tolist(), g["label"].tolist(), strict=True)) for g in logs}
+    examples = {frozenset(zip(g["idx"].tolist(), map(str, g["label"]), strict=True)) for g in logs}
     # A digest covers the planned inputs of all shards, in their order.
     digests = {(str(g.meta["indices"]), g.meta["data_sha256"]) for g in logs if g.meta}
     return len(examples) == 1 and len(digests) == len(dict(digests))
@@ -227,7 +236,7 @@ def on_the_same_inputs(logs: Sequence[Log]) -> bool:
 def comparison_notes(logs: Sequence[Log]) -> list[str]:
     """What keeps these logs from being compared like for like."""
     notes = []
-    for name in ("n", "alpha", "formula", "runner_up"):
+    for name in ("n", "alpha", "formula", "runner_up", "k"):
         values = {log.settings[name] for log in logs if name in log.settings}
         if len(values) > 1:
             notes.append(f"The logs differ in {name}: {', '.join(map(str, sorted(values)))}.")

@@ -14,7 +14,12 @@ from smoothjax.results.logs import Log
 def can_compare(first: Log, second: Log) -> bool:
     """Whether `compare` takes them."""
     with_radii = first.has_radius and second.has_radius and first.norm == second.norm
-    return with_radii and len(first) > 1 and metrics.on_the_same_inputs([first, second])
+    return (
+        with_radii
+        and first.has_labels
+        and len(first) > 1
+        and metrics.on_the_same_inputs([first, second])
+    )
 
 
 def compare(

@@ -1,7 +1,9 @@
 """Curves, drawn without pyplot so that they need no display and touch no global state."""
 
 import io
-from collections.abc import Sequence
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +11,24 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, ScalarFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 from matplotlib.transforms import ScaledTranslation
 
 from smoothjax import _files
-from smoothjax.results import groups, metrics, norms, tables
+from smoothjax.results import forms, groups, literature, metrics, norms, tables
 from smoothjax.results.logs import Log
 
 FORMATS = (".png", ".pdf", ".svg")
 _DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 2)), (0, (1, 3)))
 _MARKERS = "osD^P"
+HISTORY = {
+    "loss": "training loss",
+    "accuracy": "training accuracy of one vote",
+    "error": "training error of one vote",
+    "val_accuracy": "validation accuracy of G (estimate)",
+    "val_certified": "certified at a radius of sigma (estimate)",
+    "val_error": "validation error of G (estimate)",
+}
 
 
 def panels(
@@ -40,11 +50,18 @@ def save(figure: Figure, path: _files.PathLike) -> None:
     path = Path(path)
     check_format(path)
     _files.require_writable(path.parent)
-    # Journals refuse Matplotlib's default Type 3 fonts.
-    with matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(drawn := io.BytesIO(), format=path.suffix[1:].lower(), dpi=130)
+    drawn = rendered(figure, path.suffix[1:].lower())
     with _files.replacing(path) as temporary:
-        temporary.write_bytes(drawn.getvalue())
+        temporary.write_bytes(drawn)
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    """The figure as a file of this kind, such as "png"."""
+    # Journals refuse Matplotlib's default Type 3 fonts.
+    with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # A user's name gets a box there.
+        figure.savefig(drawn := io.BytesIO(), format=kind, dpi=130)
+    return drawn.getvalue()
 
 
 def radius_grid(logs: Sequence[Log]) -> np.ndarray:
@@ -75,7 +92,7 @@ def legend(axes: Axes, **options: Any) -> None:
     By default it stands below the axes, off the curves.
     """
     lines = [line for line in axes.lines if line.get_gid()]
-    labels = [tables.escape(str(line.get_gid()), "text") for line in lines]
+    labels = [as_text(str(line.get_gid())) for line in lines]
     if "loc" not in options:
         columns = 2 if max(map(len, labels), default=0) <= 34 else 1
         below = axes.transAxes + ScaledTranslation(0, -0.5, axes.figure.dpi_scale_trans)
@@ -87,10 +104,20 @@ def legend(axes: Axes, **options: Any) -> None:
         line.set_gid(None)
 
 
+def as_text(name: str) -> str:
+    """A user's name, for a label that is drawn with `parse_math=False`."""
+    return tables.escape(name, "text")
+
+
+def set_title(axes: Axes, title: str) -> None:
+    """A title that stays text."""
+    axes.set_title(as_text(title), fontsize=10, parse_math=False)
+
+
 def style_accuracy(axes: Axes, title: str = "", xlabel: str = "L2 radius") -> None:
     """Labels, limits and the legend for certified accuracy against radius."""
     axes.set(xlabel=xlabel, ylabel="certified accuracy", ylim=(0, 1), xlim=(0, None))
-    axes.set_title(tables.escape(title, "text"), fontsize=10, parse_math=False)
+    set_title(axes, title)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     if isinstance(radii := axes.xaxis.get_major_formatter(), ScalarFormatter):
         radii.set_powerlimits((-3, 4))  # Longer labels collide.
@@ -152,6 +179,15 @@ def explain_caps(axes: Axes) -> None:
     axes.plot([], [], "v", **mark)  # type: ignore[arg-type]
 
 
+def draw_published(axes: Axes, results: Sequence[literature.Result]) -> None:
+    """Their points in grey, joined by thin lines."""
+    for result, marker in zip(results, itertools.cycle("os^Dv<>ph*X"), strict=False):
+        points = np.array(list(result.percent.items()))
+        look = {"color": "0.35", "linewidth": 0.7, "markersize": 3.5, "markerfacecolor": "none"}
+        label = f"{result.name}, σ = {result.sigma:g}"
+        axes.plot(points[:, 0], points[:, 1] / 100, marker=marker, gid=label, **look)  # type: ignore[arg-type]
+
+
 def _radius_label(log: Log) -> str:
     unit = ", in standard deviations" if "standard deviations" in metrics.units(log) else ""
     return f"{norms.LABELS[log.norm]} radius{unit}"
@@ -165,14 +201,19 @@ def plot_curves(
     level: float = 0.95,
     norm: str | None = None,
     dimension: int | None = None,
+    published: str | None = None,
+    data: Any = None,
 ) -> Figure:
     """Certified accuracy against radius, for logs or groups as in `report`.
 
     A band is a log's interval, or the standard deviation over a group's logs. A log with early
-    stopping is a point a radius.
+    stopping is a point a radius. Logs of values get their intervals drawn instead, and logs of
+    positions their masks, beside the inputs if `data` is the split that was certified.
     """
     rows = groups.rows_of(logs, norm, dimension)
     opened = [log for row in rows for log in row.logs]
+    if form := forms.of(opened):
+        return form.plot(opened, data)
     if blind := [log.name for log in opened if not log.has_radius]:
         raise ValueError(f"{blind[0]} is a predict log: it has no radii to plot.")
     figure, axes = panels(width=6.4)
@@ -191,6 +232,9 @@ def plot_curves(
         label = "envelope (no single classifier)" if group is None else f"{group} (envelope)"
         best = groups.best_mean(members, radii)
         axes.plot(radii, best, linewidth=3.5, alpha=0.55, zorder=1.5, gid=label, **look)
+    if published:
+        draw_published(axes, literature.beside(published, rows))
+        figure.set_figheight(figure.get_figheight() + 0.2 * len(literature.beside(published, rows)))
     if any(capped):
         explain_caps(axes)
     style_accuracy(axes, title, _radius_label(opened[0]))
@@ -224,4 +268,24 @@ def plot_p_lower(logs: Sequence[Log]) -> Figure:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     legend(axes)
+    return figure
+
+
+def plot_history(history: Sequence[Mapping[str, float]], title: str = "") -> Figure:
+    """A training run's loss, and beside it all that was recorded of its accuracy or error."""
+    figure, (left, right) = panels(2, width=4.6)
+    for name in dict.fromkeys(name for record in history for name in record):
+        points = [
+            (epoch, record[name]) for epoch, record in enumerate(history, 1) if name in record
+        ]
+        axes = left if name == "loss" else right
+        axes.plot(*np.transpose(points), marker=".", gid=HISTORY.get(name, name))
+    for axes in (left, right):
+        axes.set_xlabel("epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid(alpha=0.3)
+        legend(axes, ncols=1)
+    if "accuracy" in history[0]:
+        right.yaxis.set_major_formatter(PercentFormatter(1))
+    set_title(left, title)
     return figure

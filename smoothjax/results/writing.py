@@ -16,7 +16,7 @@ import numpy as np
 
 from smoothjax import _checks, _files, _schemas, _signals
 from smoothjax.procedures import PROCEDURES
-from smoothjax.results import logs, parsing
+from smoothjax.results import cells, logs, parsing
 
 
 class LogWriter:
@@ -32,12 +32,6 @@ class LogWriter:
     ) -> None:
         self.path, self.meta, self._overwrite = path, meta, overwrite
         self._partial = path.with_name(path.name + ".partial")
-        procedure = PROCEDURES[meta["kind"]]
-        radius = ["radius"] if procedure.has_radius else []
-        self._names = ["idx", "label", "predict", *radius, "correct", "time", *procedure.columns]
-        if meta["norm"] != "l2":  # A table that has lost its settings file must not pass for L2.
-            self._names.append("norm")
-        self._header = "\t".join(self._names).encode() + b"\n"
         self.done, self._size = 0, 0
         if not _holds_a_run(path, overwrite):
             return
@@ -53,11 +47,25 @@ class LogWriter:
         self._size = content.rfind(b"\n") + 1  # A cut-off line is written again.
         self.done = content.count(b"\n") - 1
         with warnings.catch_warnings(action="ignore", category=_checks.SmoothjaxWarning):
-            found = parsing.parse(path, {})[0]["idx"][: self.done]
+            found = parsing.parse(path, meta["kind"])[0]["idx"][: self.done]
         if len(found) != self.done or not np.array_equal(
             found, logs.planned_indices(meta)[: self.done]
         ):
             raise self.refusal("its rows are not the planned ones in order")
+
+    @property
+    def _names(self) -> list[str]:
+        procedure = PROCEDURES[self.meta["kind"]]
+        names = procedure.header()
+        if self.meta.get("norm", "l2") != "l2":  # Without its settings it must not pass for L2.
+            names.append("norm")
+        if self.meta.get("has_names"):
+            names += ["name", "class_name"] if procedure.task == "classes" else ["name"]
+        return names
+
+    @property
+    def _header(self) -> bytes:
+        return "\t".join(self._names).encode() + b"\n"
 
     @property
     def _run(self) -> str:
@@ -90,20 +98,19 @@ class LogWriter:
         _files.write_text(self.path, self._header.decode())
         self._size = len(self._header)
 
-    def append(self, columns: Mapping[str, np.ndarray], seconds: float) -> None:
+    def append(self, columns: Mapping[str, Any], seconds: float) -> None:
         """Add the rows of one block, all of them or none. They share its `seconds` equally."""
         count = len(columns["idx"])
         minutes, second = divmod(round(seconds / count, 6), 60)
         time = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{second:09.6f}"
-        # A float's repr reads back exactly, so no radius is rounded up.
-        words = {"time": time, "norm": self.meta.get("norm", "")}
-        cells = [
-            [words[name]] * count
-            if name in words
-            else [repr(v) for v in (columns[name] + 0).tolist()]
-            for name in self._names
-        ]
-        text = "".join("\t".join(row) + "\n" for row in zip(*cells, strict=True)).encode()
+        columns = {**columns, "time": [time] * count, "norm": [self.meta.get("norm")] * count}
+        if "name" in self._names:
+            columns["name"] = [cells.as_text(str(name)) for name in columns["name"]]
+        if "class_name" in self._names:
+            names = (logs.class_name(self.meta, number) for number in columns["predict"].tolist())
+            columns["class_name"] = [*map(cells.as_text, names)]
+        rows = zip(*(map(cells.written, columns[name]) for name in self._names), strict=True)
+        text = "".join("\t".join(row) + "\n" for row in rows).encode()
         try:
             with self.path.open("ab") as file:
                 file.write(text)

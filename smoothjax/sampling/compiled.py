@@ -154,20 +154,33 @@ class CompiledVoter(Voter):
         ids = np.pad(ids.reshape(-1, group), ((0, 0), (0, -group % block)), constant_values=-1)
         ids = ids.reshape(-1, block)
         ids = ids[ids[:, 0] >= 0]
-        span = jnp.array([draws.start, draws.stop, draws.start], jnp.int32)
 
-        whole = self.block(stream.key, x, None, layout)
-
-        def count_block(ids: jax.Array) -> tuple[Counts, jax.Array]:
+        def count_block(ids: jax.Array) -> Counts:
             key = stream.key_of(ids[0] // stream.group_size)
-            return counting.count(span, whole._replace(key=key, x=x[ids], ids=ids))
+            return self.count_block(key, x[ids], ids, draws, layout)
 
-        counts, declined = (part[ids >= 0] for part in jax.lax.map(count_block, ids))
+        return jax.lax.map(count_block, ids)[ids >= 0]
+
+    def count_block(
+        self, key: Key, x: Inputs, ids: jax.Array, draws: range, layout: Layout, lanes: int = 1
+    ) -> Counts:
+        """`count_traced` for one block, in this many loops that XLA may run side by side."""
+        block = self.block(key, x, ids, layout)
+        spans = counting.spans(draws, layout.draws, lanes)
+        parts = [counting.count(jnp.asarray(span), block) for span in spans if span[1] > span[0]]
+        counts, declined = sum(part[0] for part in parts), ((parts[0][1] > 0) & (ids >= 0))[:, None]
         if not self.sampler.may_decline:
             return counts
-        declined = declined[:, None] > 0
-        return jax.lax.cond(
-            declined.any(),
-            lambda: jnp.where(declined, self._fallback.count_traced(stream, x, draws), counts),
-            lambda: counts,
-        )
+
+        def with_fallback() -> Counts:
+            most = max(1, self._fallback.layout(len(x), len(draws)).draws)
+            more = self._fallback.count_block(key, x, ids, draws, Layout(len(x), most))
+            return jnp.where(declined, more, counts)
+
+        return jax.lax.cond(declined.any(), with_fallback, lambda: counts)
+
+    def share_arrays_with(self, other: "CompiledVoter") -> None:
+        """Take the arrays of a voter for the same model, so that one program holds them once."""
+        self._prepared = other._prepared = jax.device_put(jax.device_get(other._prepared))
+        if self.sampler.may_decline:
+            self._fallback.share_arrays_with(other._fallback)

@@ -51,6 +51,11 @@ class HostVoter(Voter):
         self._box = typing.cast(BlackBox, classifier.host)
         self._shape = x.shape[1:]
         self._rows = options.batch_size or self._box.batch_size(self._shape)
+        if tally.keeps_draws and self._box.num_classes:
+            raise ValueError(
+                "The model is a classifier, and its classes have no median. For values give a "
+                "regressor, or a BlackBox without num_classes."
+            )
         sample = probe.on_host(self._box, tally.keeps_draws, x, np.asarray(operands.sigma))
         self._returned = self.output_shape = sample.shape[1:]
         self._returns_classes = sample.dtype.kind == "i" and tally is CLASSES

@@ -41,6 +41,19 @@ class Poll(NamedTuple):
             return self.voter.shrunk_layout(self.usual, rows, votes, self.sharing)
         return self.voter.layout(self.usual, self.procedure.n, self.sharing)
 
+    def run(self, x: np.ndarray, labels: Any, advance: Callable[[float], None]) -> Findings:
+        """The procedure's findings on arrays, for `usual` inputs at a time."""
+        parts = []
+        for first in range(0, len(x), self.usual):
+            block = slice(first, first + self.usual)
+            votes = Votes(self, x[block], advance, np.arange(len(x))[block])
+            votes.labels = None if labels is None else labels[block]
+            parts.append(self.procedure.run(votes))
+            advance(votes.close())
+        if len(parts) == 1:
+            return parts[0]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
 
 @dataclasses.dataclass
 class Request:

@@ -22,6 +22,17 @@ def added(total: np.ndarray, rows: np.ndarray | slice, more: np.ndarray) -> np.n
     return total
 
 
+def least_winning_counts(n: int, alpha: float) -> np.ndarray:
+    """For each count of the runner-up, up to n / 2, the least count that `majority` accepts."""
+    second = np.arange(n // 2 + 1)
+    losing, winning = second, np.full_like(second, n + 1)
+    while (winning - losing > 1).any():
+        middle = (losing + winning) // 2
+        wins = confidence.is_majority(middle, second, alpha)
+        losing, winning = np.where(wins, losing, middle), np.where(wins, middle, winning)
+    return winning
+
+
 def majority(counts: np.ndarray, alpha: float) -> np.ndarray:
     """The class with the most votes where its lead is significant, else ABSTAIN."""
     top = counts.argmax(-1)

@@ -11,6 +11,7 @@ from smoothjax.training.named_recipes import (
     finetune_recipe,
     paper_recipe,
     s2o_recipe,
+    task_recipe,
 )
 from smoothjax.training.network import Net, Pass
 from smoothjax.training.objectives import (
@@ -68,6 +69,7 @@ __all__ = [
     "s2o_recipe",
     "sample_weights",
     "spectral_penalty",
+    "task_recipe",
     "tensorboard",
     "train_denoiser",
     "train_posterior",

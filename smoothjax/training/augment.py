@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 WARP_POINTS = 4  # Along each side
 WARP_SIZE = 1 / 40  # The standard deviation of a point's move, in sides
+AUGMENTATIONS = ("none", "shift", "crop_flip", "crop_flip_colour", "warp")
 
 
 def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
@@ -15,6 +16,9 @@ def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
         raise ValueError(f'augment="{kind}" needs NHWC images, got shape {x.shape}. Use "none".')
     if kind == "warp":
         return jax.vmap(_warp)(keys, x)
+    if kind == "crop_flip_colour":
+        others = jax.vmap(lambda key: jax.random.fold_in(key, 2**31))(keys)
+        return augment("crop_flip", keys, jax.vmap(_recolour)(others, x))
     pad = 4 if kind == "crop_flip" else max(1, x.shape[1] // 14)
 
     def one(key: jax.Array, image: jax.Array) -> jax.Array:
@@ -23,6 +27,14 @@ def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
         return jnp.where(flip, image[:, ::-1], image) if kind == "crop_flip" else image
 
     return jax.vmap(one)(keys, jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0))))
+
+
+def _recolour(key: jax.Array, image: jax.Array) -> jax.Array:
+    """Change the brightness, the contrast and the saturation by up to a quarter each."""
+    brightness, contrast, saturation = jax.random.uniform(key, (3,), image.dtype, 0.75, 1.25)
+    grey = image.mean(-1, keepdims=True)
+    image = grey + saturation * (image - grey)
+    return (brightness * (grey.mean() + contrast * (image - grey.mean()))).clip(0, 1)
 
 
 def _warp(key: jax.Array, image: jax.Array) -> jax.Array:

@@ -17,10 +17,12 @@ from smoothjax.data.sources import NAMED, canonical
 from smoothjax.data.splits import Split
 from smoothjax.models import registry
 from smoothjax.models.base import Network
-from smoothjax.training.named_recipes import best_recipe, paper_recipe, s2o_recipe
+from smoothjax.models.regressor import Regressor
+from smoothjax.training.named_recipes import best_recipe, finetune_recipe, paper_recipe, s2o_recipe
 from smoothjax.training.recipes import Recipe
+from smoothjax.training.tasks import target_scale
 
-_PURPOSES = ("certify", "train", "sharpness", "bound", "attack")
+_PURPOSES = ("certify", "train", "sharpness", "bound", "attack", "scan", "adapt")
 
 
 def key_for(purpose: str, seed: int) -> jax.Array:
@@ -40,7 +42,8 @@ def dataset_name(dataset: str) -> str:
 
 def new_model(arch: str, dataset: str, split: Split, sigma: float, **fields: Any) -> Network:
     """A module with the data set's usual normalisation, or one fitted on the training split."""
-    if split.num_classes > 10 * (used := len(np.unique(split.labels))) and not split.classes:
+    is_sparse = split.num_classes > 10 * (used := len(np.unique(split.labels)))
+    if is_sparse and not split.classes:
         _checks.warn(
             f"Labels reach {split.num_classes - 1:,}, and the model gets an output each, yet only "
             f"{used:,} of them occur. Is there a stray label?"
@@ -51,17 +54,24 @@ def new_model(arch: str, dataset: str, split: Split, sigma: float, **fields: Any
         mean, std = registry.NORMALIZATIONS[dataset]
         if arch == "mlp":
             mean, std = float(np.mean(mean)), float(np.mean(std))
-    return registry.build(arch, split.num_classes, mean=mean, std=std, **fields)
+    if split.task != "values":
+        return registry.build(arch, split.num_classes, mean=mean, std=std, **fields)
+    targets = split.labels.reshape(len(split), -1)
+    network = registry.build(arch, targets.shape[1], mean=mean, std=std, **fields)
+    return Regressor(network, targets.mean(0), target_scale(split).ravel())  # type: ignore[arg-type]
 
 
 def named_recipe(name: str, dataset: str, arch: str, sigma: float) -> Recipe:
-    """The recipe called "paper", "best" or "s2o", at this input noise."""
+    """The recipe called "paper", "best", "s2o" or "finetune", at this input noise."""
     dataset = canonical(dataset)
-    if _checks.one_of("recipe", name, ("paper", "best", "s2o")) == "best":
+    if _checks.one_of("recipe", name, ("paper", "best", "s2o", "finetune")) == "best":
         return best_recipe(dataset, arch, sigma)
+    if name == "finetune":
+        return finetune_recipe(sigma)
     recipe = s2o_recipe().replace(sigma=sigma) if name == "s2o" else paper_recipe(dataset, sigma)
-    # The paper has no LeNet, and its rate is too high for convolutions without batch norm.
-    return recipe.replace(learning_rate=0.01) if arch in registry.SMALL_CONVNETS else recipe
+    # The paper's rate is too high for convolutions without batch norm.
+    has_no_norm = arch in registry.SMALL_CONVNETS or arch.startswith("strided")
+    return recipe.replace(learning_rate=0.01) if has_no_norm else recipe
 
 
 def tolerated_sigma(

@@ -10,7 +10,7 @@ import numpy as np
 from smoothjax._types import Key, Variables
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.data import Split
-from smoothjax.noise import as_noise
+from smoothjax.noise import Noise, as_noise
 from smoothjax.procedures.predict import SampleVotes
 from smoothjax.sampling.streams import Stream
 from smoothjax.training.step import Stepper
@@ -18,7 +18,7 @@ from smoothjax.training.step import Stepper
 
 @dataclasses.dataclass(frozen=True)
 class _AnyCounts(SampleVotes):
-    def check_output(self, shape: tuple[int, ...]) -> None:
+    def check_output(self, shape: tuple[int, ...], sigma: Any, noise: Noise) -> None:
         pass
 
 

@@ -168,6 +168,7 @@ def train(
         if run:
             record: dict[str, Any] = {"training": run.settings, "history": history}
             record |= {"table": split.table} if split.table else {}
+            record |= {} if split.task == "classes" else {"label_task": split.task}
             record["training_data"] = overlap.to_json(seen)
             save_model(
                 run.folder,
@@ -198,6 +199,8 @@ def _check_recipe(recipe: Recipe) -> None:
 
 def _check_objective(stepper: Stepper) -> None:
     objective, task = stepper.objective, stepper.start.split.task
+    if task == "positions" and stepper.recipe.augment != "none":
+        raise ValueError('augment would move the images and not their masks. Use "none".')
     if task != "classes" and probes.is_ours(objective) and not hasattr(objective, "any_task"):
         raise ValueError(
             f"{type(objective).__name__} needs one class for each example, and the labels are "

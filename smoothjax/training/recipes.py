@@ -11,6 +11,7 @@ from smoothjax import _checks, _imports
 from smoothjax.noise import Noise, as_noise, name_of
 from smoothjax.noise.levels import Level, parse_level
 from smoothjax.training import objectives
+from smoothjax.training.augment import AUGMENTATIONS
 from smoothjax.training.matrices import on_matrices
 from smoothjax.training.objectives import Objective
 from smoothjax.training.objectives.s2o import S2O
@@ -44,7 +45,8 @@ class Recipe:
         penalty_every: Apply the penalty on every this many steps, with its weight multiplied to
             match; or with "epoch", once an epoch and unmultiplied, as the paper does. By default
             1, and 8 for convolutional networks.
-        augment: "none", "shift" (up to a 14th of the side), "crop_flip" (pad 4, crop, mirror) or
+        augment: "none", "shift" (up to a 14th of the side), "crop_flip" (pad 4, crop, mirror),
+            "crop_flip_colour" (the same, with random brightness, contrast and saturation) or
             "warp" (a smooth random distortion of about a 40th of the side).
         s2o: "none", or the "exact" or "fast" form of the S²O penalty.
         s2o_weight: Its weight; None for that form's default.
@@ -111,7 +113,7 @@ class Recipe:
         _checks.one_of("schedule", self.schedule, ("step", "cosine", "late"))
         as_noise(self.noise)
         _checks.one_of("penalty", self.penalty, PENALTIES)
-        _checks.one_of("augment", self.augment, ("none", "shift", "crop_flip", "warp"))
+        _checks.one_of("augment", self.augment, AUGMENTATIONS)
         if self.penalty_every not in (None, "epoch"):
             _checks.whole("penalty_every", self.penalty_every)
         _checks.truth("muon_kernels", self.muon_kernels)

@@ -55,10 +55,9 @@ def test_every_type_of_file_gives_the_same_rows_and_split():
 
 
 def test_other_types_of_file_are_called_that(saved_model, tmp_path):
-    np.save("x.npy", np.ones((3, 3)))
-    for name in ("m.onnx", "t.xls"):
+    for name in ("m.h5", "t.xls"):
         (tmp_path / name).write_bytes(b"\x08\x07\x12\x07pytorch")
-    for data, model in (("x.npy", saved_model), ("t.xls", saved_model), ("digits", "m.onnx")):
+    for data, model in (("t.xls", saved_model), ("digits", "m.h5")):
         assert "type of file that smoothjax does not read" in refused(
             "certify", data, model, 1, "o"
         )

@@ -217,6 +217,8 @@ class ByInput(Dense):
         return self.plan.entry is not None
 
     def declines(self, prepared: Prepared, x: Inputs) -> jax.Array:
+        if not self.may_decline:
+            return super().declines(prepared, x)
         entry: Any = prepared.entry
         known = self.known(prepared.flat.fixed, prepared.state)  # type: ignore[arg-type]
         affine = functools.partial(_entry_vector, self.plan, known)
