@@ -2,7 +2,8 @@
 
 A ninth of the photos and a tenth of CIFAR-10's training set are held out. A score is the mean
 probability, in %, that a classifier gives on a denoised image to its own class for the clean one.
-The photos are read from $SMOOTHJAX_DATA_DIR/photos.
+The photos' classifiers need the extra `hf`, and neither of them takes part in training. The photos
+and the ResNet-56 are read from $SMOOTHJAX_DATA_DIR/photos and /weights.
 """
 
 import functools
@@ -10,12 +11,19 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from scipy import special
+
 import smoothjax as sj
 from common import runner
+from smoothjax import adapters
+from smoothjax.adapters.in_jax import on_host
+from smoothjax.checkpoints import pretrained
 from smoothjax.training import defaults, watching
 
 DATA = Path(os.environ.get("SMOOTHJAX_DATA_DIR", "."))
 SIGMAS, LEAST, MOST = (0.25, 0.5), 0.1, 1.0
+JUDGES = ("hf:microsoft/resnet-50", "hf:google/vit-base-patch16-224")
 
 
 class Stage(NamedTuple):
@@ -25,15 +33,25 @@ class Stage(NamedTuple):
     epochs: int
     rate: float
     loss: dict[str, Any] | None = None
+    patch: int = 64
+    batch: int = 32
 
 
 STAGES: dict[str, dict[str, Stage]] = {
     "photos": {
         "squared": Stage(None, 6, 8e-3),
+        "features": Stage("squared", 1, 3e-3, {"features": 16, "answers": 0}, 128, 8),
+        "answers": Stage("squared", 1, 3e-3, {"features": 16, "answers": 2}, 128, 8),
     },
     "cifar10-denoiser": {
-        "squared": Stage(None, 4, 8e-3),
+        "squared": Stage(None, 4, 8e-3, batch=64),
     },
+}
+TERMS = {
+    "photos": "803 ImageNet photos (Deng et al., 2009), and the features of timm's "
+    "resnet18.a1_in1k. ImageNet is for non-commercial research and education only.",
+    "cifar10-denoiser": "45,000 of CIFAR-10's training images (Krizhevsky, 2009), and the answers "
+    "of Yerlan Idelbayev's ResNet-56 (BSD 2-clause). CIFAR-10 states no licence.",
 }
 
 
@@ -56,16 +74,19 @@ def classifier(name: str) -> tuple[Any, Any]:
 
 def trained(run: runner.Experiment, name: str, stage: str) -> Path:
     """The folder of a stage, which is trained first if it has to be."""
-    (start, epochs, rate, loss), folder = STAGES[name][stage], run.folder(name) / stage
+    (start, epochs, rate, loss, patch, batch), folder = (
+        STAGES[name][stage],
+        run.folder(name) / stage,
+    )
     if not (folder / "model.json").exists():
-        recipe = sj.training.denoiser_recipe(MOST).replace(epochs=epochs, learning_rate=rate)
+        recipe = sj.training.denoiser_recipe(MOST)
         sj.training.train_denoiser(
             defaults.key_for("train", list(STAGES[name]).index(stage)),
             parts(name)[0],
-            recipe.replace(batch_size=32 if name == "photos" else 64),
+            recipe.replace(epochs=epochs, learning_rate=rate, batch_size=batch),
             classifier=classifier(name) if loss else None,
             start=sj.load_model(trained(run, name, start))[:2] if start else None,
-            patch=64,
+            patch=patch,
             loss={"least_sigma": LEAST} | (loss or {}),
             out=folder,
             checkpoint_seconds=120,
@@ -75,9 +96,59 @@ def trained(run: runner.Experiment, name: str, stage: str) -> Path:
     return folder
 
 
+def scores(run: runner.Experiment, name: str, stage: str) -> dict[str, float]:
+    """A stage's PSNR and each judge's score, at each sigma, on the images that are held out."""
+    denoiser, held = sj.load_denoiser(trained(run, name, stage)), parts(name)[1]
+    clean = held.inputs(held.evenly_spaced(2000))
+    clean = clean[:, 16:-16, 16:-16] if name == "photos" else clean
+    noise, found = np.random.default_rng(0).standard_normal(clean.shape, np.float32), {}
+    denoised = {sigma: denoiser(clean + sigma * noise, sigma) for sigma in SIGMAS}
+    for sigma, images in denoised.items():
+        found[f"dB at {sigma}"] = -10 * float(np.log10(np.mean((images - clean) ** 2)))
+    for judge in JUDGES if name == "photos" else ("resnet56",):
+        model = sj.load_model(judge)[:2] if name == "photos" else classifier(name)
+        box = on_host(adapters.adapt(*model))
+        path = run.folder(name) / f"answers-{Path(judge).name}.json"
+        own = run.remember(path, lambda box=box: logits(box, clean).argmax(1).tolist())  # type: ignore[misc]
+        for sigma, images in denoised.items():
+            chances = special.softmax(logits(box, images), 1)[np.arange(len(clean)), own]
+            found[f"{Path(judge).name} at {sigma}"] = 100 * float(chances.mean())
+    print(f"  {stage}: { ({key: round(value, 1) for key, value in found.items()}) }", flush=True)
+    return found
+
+
+def logits(model: sj.BlackBox, images: np.ndarray) -> np.ndarray:
+    size = model.batch_size(images.shape[1:])
+    return np.concatenate([model(images[i : i + size]) for i in range(0, len(images), size)])
+
+
+def scored(run: runner.Experiment, name: str, stage: str) -> dict[str, float]:
+    return run.remember(run.folder(name) / f"{stage}.json", lambda: scores(run, name, stage))
+
+
+def ship(run: runner.Experiment, name: str) -> None:
+    """Write the table of all stages, and put the one with the best mean score into the package."""
+    found = {stage: scored(run, name, stage) for stage in STAGES[name]}
+    best = max(found, key=lambda stage: sum(v for k, v in found[stage].items() if "dB" not in k))
+    table: list[list[object]] = [["stage", "after", "epochs", "loss", *found[best]]]
+    for stage, (start, epochs, _, loss, *_) in STAGES[name].items():
+        numbers = (f"{value:.1f}" for value in found[stage].values())
+        table.append([stage, start or "", epochs, loss or "", *numbers])
+    part = runner.Experiment(f"{run.name}_{name}", run.options)
+    part.publish(None, f"Held-out images. The stage {best} ships.", found, table)
+    _, variables, info = sj.load_model(trained(run, name, best))
+    about = {"trained_on": TERMS[name], "command": "python experiments/train_denoisers.py"}
+    pretrained.write(name, variables, info | about, "float16")
+
+
 def plan(run: runner.Experiment) -> runner.Steps:
-    cases = [(name, stage) for name, stages in STAGES.items() for stage in stages]
-    return {"-".join(case): functools.partial(trained, run, *case) for case in cases}
+    steps: dict[str, Any] = {}
+    for name, stages in STAGES.items():
+        for stage in stages:
+            steps[f"{name}-{stage}"] = functools.partial(trained, run, name, stage)
+            steps[f"{name}-{stage}-score"] = functools.partial(scored, run, name, stage)
+        steps[f"{name}-ship"] = functools.partial(ship, run, name)
+    return steps
 
 
 if __name__ == "__main__":

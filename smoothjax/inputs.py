@@ -96,7 +96,7 @@ def usable_rows(x: Inputs, sigma: jax.Array, noise: Noise) -> jax.Array:
     """The traced form of `check_values`: which rows pass."""
     if (misfits := noise.misfits(x)) is None:
         misfits = ~jnp.isfinite(x) | ((sigma > 0) & (jnp.spacing(jnp.abs(x)) > NEGLIGIBLE * sigma))
-    return ~misfits.reshape(len(x), -1).any(1)
+    return ~misfits.any(tuple(range(1, x.ndim)))
 
 
 def check_values(x: np.ndarray, sigma: Any, noise: Noise = GAUSSIAN) -> None:

@@ -215,7 +215,7 @@ def _trace(function: Function, shapes: Any) -> Any:
 
 
 def _program(traced: Any) -> Program:
-    text, constants = traced.lower().as_text(), jaxprs.constants(traced.jaxpr)
+    text, constants = compiling.text_of(traced), jaxprs.constants(traced.jaxpr)
     mutable = any(isinstance(constant, jax.Ref) for constant in constants)
     digest = _trees.digest(constants) if constants and not mutable else None
     return Program(hashlib.sha256(text.encode()).hexdigest(), digest, mutable or "callback" in text)

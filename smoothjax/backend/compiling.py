@@ -1,9 +1,11 @@
 """Compiling: XLA's options, the settings that we trace under, and the cache on disk."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -80,6 +82,16 @@ def lowered(function: Callable[..., Any], arguments: Any, jit: Any = jax.jit) ->
     # Keeping a method would keep its object, and with that a training run's data.
     make = for_structure if inspect.isfunction(function) else for_structure.__wrapped__
     return make(function, structure, jit).lower(*leaves)
+
+
+def text_of(traced: Any) -> str:
+    """The program of a traced function that keeps its unused arguments."""
+    text = traced.lower().as_text()
+    # JAX 0.12 caches such a jaxpr under a weak reference to itself, so that it and the arrays that
+    # it closes over would live for good. No public call removes that one entry.
+    with contextlib.suppress(AttributeError, KeyError):
+        sys.modules["jax._src.interpreters.pxla"]._dce_jaxpr.evict_weakref(traced.jaxpr)
+    return text
 
 
 def compile_lowered(lowered: jax.stages.Lowered, options: Mapping[str, Any]) -> Any:

@@ -52,7 +52,7 @@ def parse(path: Path, kind: str | None) -> tuple[dict[str, np.ndarray], bool]:
         raise ValueError(f"{path} has two columns called {twice[0]}.")
     sheet, cut_off = _whole_rows(sheet)
 
-    header = _with_radius(header, path)
+    header = _with_radius(header, path) if procedure.task == "classes" else header
     table = _Table(sheet, header)
     readers = {int: table.integers, float: table.reals, list: table.lists, str: table.texts}
     types = _USUAL | dict(procedure.columns)

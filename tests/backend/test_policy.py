@@ -1,5 +1,6 @@
 """The accelerator's policy on the CPU, programs lowered for CUDA, and training in pieces."""
 
+import itertools
 import re
 
 import flax.linen as nn
@@ -91,8 +92,9 @@ def test_the_samplers_lower_for_cuda(model, sampler):
     assert "HIGHEST" in text
     assert "lapack" not in text
     # cuDNN and cuBLAS would fuse a ReLU into these, and drop a NaN.
-    for result in re.findall(r"(%\d+) = stablehlo.convolution", text):
-        assert re.search(rf"optimization_barrier {result}\b", text)
+    operations = re.findall(r"stablehlo\.(?!reshape|transpose)(\w+)", text)
+    following = {then for first, then in itertools.pairwise(operations) if first == "convolution"}
+    assert following == (set() if sampler == "dense" else {"optimization_barrier"})
 
 
 def test_training_lowers_for_cuda_as_one_loop():

@@ -29,9 +29,9 @@ def here(tmp_path, monkeypatch):
 @pytest.fixture
 def photos(tmp_path, digits):
     (tmp_path / "photos").mkdir()
-    for name, image in zip(sorted(NAMES), digits[1].x, strict=False):
+    for name, image in zip(sorted(NAMES), digits[1].x[2:], strict=False):
         Image.fromarray(np.uint8(255 * image[..., 0])).save(tmp_path / "photos" / name)
-    return digits[1].labels[: len(NAMES)].tolist()
+    return digits[1].labels[2:7].tolist()
 
 
 @pytest.mark.parametrize("command", [["predict"], ["certify"], ["certify", "--radii", "0.01"]])
@@ -68,7 +68,7 @@ def test_an_unfinished_log_resumes_with_its_names(saved_model, photos, tmp_path)
 
 
 def test_one_image_and_arrays_are_answered(saved_model, photos, digits):
-    x = digits[1].x[:5]
+    x = digits[1].x[2:7]
     np.save("x.npy", x)
     np.save("one.npy", x[0, ..., 0])
     np.savez("bare.npz", x)

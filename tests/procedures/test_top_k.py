@@ -10,7 +10,7 @@ import smoothjax as sj
 
 def test_the_radii_are_the_authors(real_data):
     table = np.loadtxt(real_data("top_k/counts.txt"), int)
-    theirs = np.loadtxt(real_data("top_k/radii.txt")).reshape(500, -1)[:, -1]
+    theirs = np.loadtxt(real_data("top_k/radii.txt"), skiprows=1)[:, 1]
     ours = sj.top_k_radius(table[:, :10], table[:, 10], 3, 0.25, 0.001)
     np.testing.assert_allclose(ours, theirs, atol=0.005)
 

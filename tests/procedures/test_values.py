@@ -112,7 +112,7 @@ def test_a_log_of_several_outputs_resumes_and_survives_a_spreadsheet(tmp_path):
 
     def failing(x):
         calls.append(len(x))
-        if calls.count(300) == 4:
+        if len(x) == 300 and calls.count(300) == 4:
             raise RuntimeError("out of quota")
         return x @ weights
 
