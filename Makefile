@@ -4,12 +4,16 @@ PYTHON ?= $(or $(shell .ci/find-python 3.13 3.12 3.11),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 BENCHMARKS := certify_mlp certify_own certify_at certify_radii certify_resnet certify_pytorch \
-	certify_black_boxes train_convnets small_calls discrete_noise readers profile_votes startup
+	certify_black_boxes certify_tasks serve train_convnets small_calls discrete_noise readers \
+	profile_votes startup
 
-.PHONY: demo test test-slow lint docs bench gpu-check
+.PHONY: demo fig3 test test-slow lint docs bench gpu-check
 
 demo: $(VENV)/.has-core
 	$(BIN)/python experiments/demo.py
+
+fig3: $(VENV)/.has-core
+	$(BIN)/python experiments/fig3_cifar.py $(ARGS)
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(ARGS)

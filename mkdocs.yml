@@ -4,26 +4,31 @@ theme:
   highlightjs: false
 nav:
   - Tour: index.md
-  - Using it:
+  - Certify my model:
+      - off-the-shelf.md
       - own-models.md
       - from-files.md
+      - tasks.md
+      - service.md
       - noise.md
       - guarantees.md
+  - Train one:
       - training.md
-      - data.md
+      - results.md
+      - bounds.md
+  - Reproduce the paper:
+      - paper.md
+      - s2o.md
+      - experiments.md
+  - Look something up:
       - cli.md
+      - data.md
       - formats.md
       - migrating.md
       - scaling.md
-  - Theory and results:
-      - paper.md
-      - bounds.md
-      - results.md
-      - s2o.md
-      - experiments.md
       - performance.md
-  - Reference:
       - api.md
+  - Contribute:
       - architecture.md
 validation:
   anchors: warn

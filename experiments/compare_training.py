@@ -110,9 +110,9 @@ def draw(run: runner.Experiment, penalties: list[str], seeds: range) -> None:
             label=label,
         )
     dataset = run.options.data or "mnist"
-    for method, result in published.RESULTS.get(dataset, {}).items():
-        name = f"{method} (published, {published.ARCHITECTURES[dataset]})"
-        table.append([name, "none", *result, "", ""])
+    for result in published.results(dataset):
+        theirs = (result.percent[radius] for radius in published.RADII)
+        table.append([result.name, "none", *theirs, result.acr, "", ""])
     axes.set_xticks(range(len(OBJECTIVES)), OBJECTIVES)
     title = f"{runner.title_of(dataset)}, σ = {SIGMA}"
     axes.set(title=title, xlabel="objective", ylabel="average certified radius")

@@ -1,7 +1,8 @@
 """Fig. 3 on CIFAR-10: certified accuracy of a ResNet, with and without the paper's regularizer.
 
 `resnet20` certifies the two ResNet-20s that ship with smoothjax, on 500 images. `small` trains
-ResNet-8s for two epochs. `paper` is ResNet-110 for 150 epochs, and needs accelerators.
+ResNet-8s for two epochs. `resnet110` trains the paper's network for 20 epochs, which a CPU can do.
+`paper` trains it for 150 epochs, and needs accelerators.
 """
 
 import argparse
@@ -40,6 +41,9 @@ def plan(run: runner.Experiment) -> runner.Steps:
             print("Using the weights that ship with smoothjax. --train trains them anew.")
         sweep = kind(run, data, "cifar_resnet20", SHIPPED_RECIPE)
         return Figure3(sweep, recipe.sigma, 500, 1000, 32, tuple(SHIPPED), (1.0,)).steps()
+    if run.scale == "resnet110":
+        sweep = Sweep(run, data, "cifar_resnet110", SHIPPED_RECIPE.replace(epochs=20))
+        return Figure3(sweep, recipe.sigma, 500, 1000, 32, tuple(SHIPPED), (1.0,)).steps()
     if run.scale == "paper":
         search = {"examples": 5000, "draws": 50, "resolution": 0.05}
         sweep = Sweep(run, data, "cifar_resnet110", recipe, sharpness=search)
@@ -64,4 +68,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 if __name__ == "__main__":
-    runner.main("fig3_cifar", __doc__, "resnet20", plan, add_options, (*runner.SCALES, "resnet20"))
+    runner.main(
+        "fig3_cifar",
+        __doc__,
+        "resnet20",
+        plan,
+        add_options,
+        (*runner.SCALES, "resnet20", "resnet110"),
+    )

@@ -116,10 +116,7 @@ def draw(run: runner.Experiment, cases: list[Case]) -> None:
     datasets, numbers = list(dict.fromkeys(case.dataset for case in cases)), {}
     figure, axes = plots.panels(len(datasets), width=4.4, squeeze=False)
     figure.set_figheight(4.6)
-    # A published method looks the same in every panel, and ours take the first styles.
-    methods = list(dict.fromkeys(name for each in published.RESULTS.values() for name in each))
-    most = max(sum(case.dataset == dataset for case in cases) for dataset in datasets)
-    looks = plots.styles(most + len(methods))
+    looks = plots.styles(len(cases))
     for dataset, panel in zip(datasets, axes[0], strict=True):
         own, title = [case for case in cases if case.dataset == dataset], runner.title_of(dataset)
         capped = False
@@ -136,11 +133,10 @@ def draw(run: runner.Experiment, cases: list[Case]) -> None:
             capped |= plots.draw_curve(
                 panel, [Row("", [log], False)], np.linspace(0, 2, 400), style
             )
-        for name, result in published.RESULTS.get(dataset, {}).items():
-            table.append([title, f"published: {name}", "", *result, "", "", ""])
-            look = looks[most + methods.index(name)] | {"gid": f"published: {name}"}
-            look |= {"linewidth": 0.8, "markerfacecolor": "none"}
-            panel.plot(published.RADII, np.divide(result[:3], 100), **look)
+        for result in published.results(dataset):
+            theirs = (result.percent[radius] for radius in published.RADII)
+            table.append([title, result.name, "", *theirs, result.acr, "", "", ""])
+        plots.draw_published(panel, published.results(dataset))
         if capped:
             plots.explain_caps(panel)
         plots.style_accuracy(panel, f"{title}, σ = {SIGMA}")

@@ -7,7 +7,6 @@ and the ResNet-56 are read from $SMOOTHJAX_DATA_DIR/photos and /weights.
 """
 
 import functools
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,15 +14,14 @@ import numpy as np
 from scipy import special
 
 import smoothjax as sj
-from common import runner
+from common import runner, shelf
 from smoothjax import adapters
 from smoothjax.adapters.in_jax import on_host
 from smoothjax.checkpoints import pretrained
 from smoothjax.training import defaults, watching
 
-DATA = Path(os.environ.get("SMOOTHJAX_DATA_DIR", "."))
 SIGMAS, LEAST, MOST = (0.25, 0.5), 0.1, 1.0
-JUDGES = ("hf:microsoft/resnet-50", "hf:google/vit-base-patch16-224")
+JUDGES = (shelf.RESNET50, shelf.VIT)
 
 
 class Stage(NamedTuple):
@@ -58,7 +56,7 @@ TERMS = {
 @functools.cache
 def parts(name: str) -> list[sj.data.Split]:
     """The images to train on, and those that are held out."""
-    source, share = (DATA / "photos", 1 / 9) if name == "photos" else ("cifar10", 0.1)
+    source, share = (shelf.DATA / "photos", 1 / 9) if name == "photos" else ("cifar10", 0.1)
     whole = sj.data.load_dataset(source, "train")
     return [whole.subset(indices) for indices in watching.held_out(len(whole), share)]
 
@@ -68,8 +66,7 @@ def classifier(name: str) -> tuple[Any, Any]:
     """The classifier that a denoiser is tuned through."""
     if name == "photos":
         return sj.models.import_weights("timm/resnet18.a1_in1k", "resnet18", "imagenet")
-    weights = DATA / "weights/cifar10_resnet56.safetensors"
-    return sj.models.import_weights(weights, "cifar_resnet56", "imagenet")
+    return shelf.resnet56()
 
 
 def trained(run: runner.Experiment, name: str, stage: str) -> Path:

@@ -21,12 +21,11 @@ PAGES = [
 
 
 @pytest.mark.parametrize(
-    "page", slow_but(PAGES, ROOT / "docs/architecture.md"), ids=lambda page: page.name
+    "page", slow_but(PAGES, ROOT / "README.md"), ids=lambda page: page.name
 )
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERAS_BACKEND", "jax")
-    monkeypatch.setitem(sj.training.OBJECTIVES, "smoothed_labels", None)  # A page registers it.
     names, missing = {"__name__": "example"}, set()
     for language, package, code in BLOCK.findall(page.read_text("utf-8")):
         if package and not importlib.util.find_spec(package):
@@ -44,7 +43,7 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["certify", "certify_radii", "Smoothed", "BlackBox", "relative_sigma", "train"]
+    "name", ["certify", "certify_radii", "Smoothed", "BlackBox", "top_k_radius", "relative_sigma", "train"]
 )
 @pytest.mark.slow
 def test_docstring_examples(name):

@@ -135,9 +135,9 @@ class Figure3:
             plots.radius_grid([log for rows in curves for row in rows for log in row.logs])
             for curves in panels.values()
         ]
+        envelope = "\nUpper envelope over σ, up to the legend's" if len(self.shares) > 1 else ""
         titles = (
-            "The paper's protocol: one σ for all noise, Eq. 63"
-            + "\nUpper envelope over σ, up to the legend's" * (len(self.shares) > 1),
+            f"The paper's protocol: one σ for all noise, Eq. 63{envelope}",
             f"Our protocol: input σ = {self.sigma:g}, the tight radius",
         )
         table: list[list[object]] = [list(_COLUMNS)]
@@ -164,12 +164,14 @@ class Figure3:
             plots.style_accuracy(panel, "", span)
             panel.set_title(title, fontsize=10)  # `style_accuracy` would join its two lines.
             panel.set_xlim(0, grid[-1])
-        bands = f"standard deviation over {self.seeds} seeds" if self.seeds > 1 else "95% intervals"
+        bands = "one seed, bands: 95% intervals"
+        if self.seeds > 1:
+            bands = f"bands: standard deviation over {self.seeds} seeds"
         figure.suptitle(f"{title_of(sweep.dataset)}. The two panels have different radius axes.")
         caption = (
             f"{sweep.arch}, {sweep.recipe.epochs} epochs on {len(sweep.training):,} images, "
             f"{len(panels['ours'][0][0].logs[0]):,} test images, n0 = {self.n0}, n = {self.n:,}, "
-            f"{'one seed, ' * (self.seeds == 1)}bands: {bands}"
+            f"{bands}"
         )
         sweep.experiment.publish(figure, caption, numbers, table)
 

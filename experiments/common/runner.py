@@ -18,6 +18,7 @@ from smoothjax.backend import compiling
 from smoothjax.results import plots, tables
 
 SCALES = ("smoke", "small", "paper")
+_SHORTENED = {"smoke": "A test of the script, and no result. ", "small": "A shortened run. "}
 DATA_NAMES = {
     "mnist": "MNIST",
     "fashion_mnist": "Fashion-MNIST",
@@ -79,12 +80,13 @@ class Experiment:
     def publish(
         self, figure: Figure | None, caption: str, numbers: Any, table: Sequence[Sequence[object]]
     ) -> None:
-        """Write the figure as PNG and PDF with its scale on it, and the numbers beside it."""
+        """Write the figure as PNG and PDF with its caption on it, and the numbers beside it."""
         if not devices.is_writer():
             return
         stem = self.options.out / f"{self.name}_{self.scale}"
-        stamp = f"scale: {self.scale} | {caption}"
+        stamp = _SHORTENED.get(self.scale, "") + caption
         if figure is not None:
+            stamp = " ".join(filter(None, [figure.get_supxlabel(), stamp]))
             figure.supxlabel(stamp, fontsize=8, color="0.3", parse_math=False, wrap=True)
             for suffix in (".png", ".pdf"):
                 plots.save(figure, f"{stem}{suffix}")

@@ -27,8 +27,9 @@ class Variant(NamedTuple):
     @property
     def tag(self) -> str:
         """Its name in steps and folders."""
-        prefix = "correlation_sum-epoch-" * (self.literal and self.weight > 0)
-        return f"{prefix}alpha{self.weight:g}" + f"-times{self.factor:g}" * (self.factor != 1)
+        prefix = "correlation_sum-epoch-" if self.literal and self.weight else ""
+        suffix = "" if self.factor == 1 else f"-times{self.factor:g}"
+        return f"{prefix}alpha{self.weight:g}{suffix}"
 
     @property
     def label(self) -> str:

@@ -76,7 +76,7 @@ def _find(source: Source, split: str, places: Iterable[Path]) -> ArraySplit | No
         for inner, end in ((source.binary_folder, ".bin"), (source.python_folder, "")):
             # CIFAR-100's names, train and test, say too little outside a folder named for it.
             bare = source.classes == 10 or "cifar" in place.absolute().name.lower()
-            for folder in (place / inner, *[place] * bare):
+            for folder in (place / inner, place) if bare else (place / inner,):
                 paths = [folder / (name + end) for name in source.files[split]]
                 if all(map(Path.is_file, paths)):
                     return _joined(source, [_read_file(source, path) for path in paths])

@@ -100,8 +100,10 @@ def load(dataset: str, split: str) -> ArraySplit:
 
     def read(index: int) -> np.ndarray:
         for path in _files_in(places, index):
+            if path.parent in own:
+                return read_idx(path, source.contents[index])
             # The two sets' files have the same names, so in a shared folder it may be the other.
-            with contextlib.suppress(*[ValueError] * (path.parent not in own)):
+            with contextlib.suppress(ValueError):
                 return read_idx(path, source.contents[index])
         for path in filter(Path.is_file, (place / "mnist.npz" for place in places)):
             with contextlib.suppress(ValueError):

@@ -81,19 +81,8 @@ def report(
     _checks.one_of("format", format, FORMATS)
     rows = groups.rows_of(logs, norm, dimension)
     opened = [log for row in rows for log in row.logs]
-    if not any(map(len, opened)):
-        raise ValueError(f"{opened[0].name} has no rows yet: the run is unfinished.")
-    request = Request(metrics.default_radii(opened) if radii is None else radii, level, tolerance)
-    if form := forms.of(opened):
-        if envelope or published or rows[0].grouped:
-            raise ValueError("Groups, envelopes and published rows need logs of labelled classes.")
-        contents = _in_form(form, rows, request, per_class)
-    else:
-        others = literature.beside(published, rows) if published else []
-        if radii is None:
-            theirs = (radius for result in others for radius in result.percent)
-            request = request._replace(radii=sorted({*map(float, theirs), *(request.radii or ())}))
-        contents = _of_classes(rows, request, per_class, envelope, others)
+    request = Request(radii, level, tolerance)
+    contents = contents_of(rows, request, per_class, envelope, published)
     if format == "json":
         return json.dumps(contents.summaries, indent=1, allow_nan=False) + "\n"
     if format == "csv":
@@ -113,6 +102,29 @@ def report(
         )
         text += "\n".join(["\nSettings:\n", *lines, ""])
     return text
+
+
+def contents_of(
+    rows: Sequence[Row],
+    request: Request,
+    per_class: bool = False,
+    envelope: bool = False,
+    published: str | None = None,
+) -> Contents:
+    """A report before it has a format."""
+    opened = [log for row in rows for log in row.logs]
+    if not any(map(len, opened)):
+        raise ValueError(f"{opened[0].name} has no rows yet: the run is unfinished.")
+    form = forms.of(opened)
+    if form and (envelope or published or rows[0].grouped):
+        raise ValueError("Groups, envelopes and published rows need logs of labelled classes.")
+    others = literature.beside(published, rows) if published else []
+    if request.radii is None:
+        theirs = {float(radius) for result in others for radius in result.percent}
+        request = request._replace(radii=sorted(theirs.union(metrics.default_radii(opened))))
+    if form:
+        return _in_form(form, rows, request, per_class)
+    return _of_classes(rows, request, per_class, envelope, others)
 
 
 def _of_classes(

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
-from support import KEY, ok, refused
+from support import KEY, assert_trees_equal, ok, refused
 
 import smoothjax as sj
 from smoothjax.adapters import adapt
@@ -94,9 +94,10 @@ def test_an_adapted_model_opens_again_and_refuses_its_own_inputs(hub, tmp_path):
     assert str(tmp_path.parent) not in json.dumps(meta) + (model / "model.json").read_text()
     again = "certify", photos, model, 0.5, tmp_path / "train.tsv", "--split", "train"
     assert "was adapted on 6" in refused(*again, *front)
-    before, after = (sj.load_model(name)[0].state_dict() for name in (f"hf:{hub}/resnet", model))
-    changed = {name.split(".")[-1] for name in before if not before[name].equal(after[name])}
-    assert changed == {"running_mean", "running_var"}
+    before, after = (adapt(*sj.load_model(name)[:2]) for name in (f"hf:{hub}/resnet", model))
+    assert_trees_equal(before.weights, after.weights)
+    changed = {name for name, old in before.state.items() if (old != after.state[name]).any()}
+    assert {name.split(".")[-1] for name in changed} == {"running_mean", "running_var"}
 
 
 @pytest.mark.slow

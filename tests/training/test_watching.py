@@ -49,9 +49,10 @@ def test_the_best_epoch_is_kept(digits):
     contrary = digits[1].x, (digits[1].labels + 1) % 10
     slow = RECIPE.replace(learning_rate=0.01, warmup=0)
     kept, history = sj.train(KEY, MODEL, digits[0], slow, validation=contrary, keep_best=True)
-    assert (best := watching.best_epoch(history)) < slow.epochs
+    best = watching.best_epoch(history)
+    assert best < slow.epochs
     assert_trees_equal(kept, sj.train(KEY, MODEL, digits[0], slow.replace(epochs=best)).params)
-    with pytest.raises(ValueError, match="seen|trained on"):
+    with pytest.raises(ValueError, match="trained on"):
         sj.bounds.held_out_bound(KEY, MODEL, kept, digits[1], [0.1], sigma=0.25, n=50)
 
 

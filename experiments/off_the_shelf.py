@@ -1,0 +1,117 @@
+"""Models that never saw noise, behind a denoiser: the accuracy of one vote, and certificates.
+
+It needs the extra `hf`, and in $SMOOTHJAX_DATA_DIR the folders imagenet_sample, photos and weights.
+The sample is easier than ImageNet, so its figures are not ImageNet accuracies.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import smoothjax as sj
+from common import runner, shelf
+from smoothjax.results import Log, metrics
+from smoothjax.training import defaults
+
+SIGMAS, MOST_VOTES = (0.25, 0.5), 200
+DDPM = "hf:google/ddpm-cifar10-32"
+
+
+class Case(NamedTuple):
+    """A pipeline. One vote is scored on `scored` images, and `certified` ones get certificates."""
+
+    model: str
+    denoiser: str | None
+    scored: int
+    votes: int
+    certified: int = 0
+
+
+CASES = {
+    "vit": Case("ViT-B/16", None, 125, 2),
+    "vit-photos": Case("ViT-B/16", "pretrained:photos", 125, 4, 125),
+    "resnet50": Case("ResNet-50", None, 125, 2),
+    "resnet50-photos": Case("ResNet-50", "pretrained:photos", 125, 4),
+    "adapted-photos": Case("ResNet-50, adapted", "pretrained:photos", 125, 4, 125),
+    "resnet56": Case("ResNet-56", None, 10_000, 1),
+    "resnet56-ours": Case("ResNet-56", "pretrained:cifar10-denoiser", 10_000, 1, 500),
+    "resnet56-ddpm": Case("ResNet-56", DDPM, 1000, 1, 200),
+}
+
+
+def opened(run: runner.Experiment, case: Case, sigma: float) -> tuple[sj.Smoothed, sj.data.Split]:
+    if case.model == "ResNet-56":
+        (model, params), data = shelf.resnet56(), sj.data.load_dataset("cifar10")
+    else:
+        if "adapted" in case.model:
+            folder = run.folder("shelf") / f"resnet50-{sigma}"
+            model, params, info = shelf.adapted_resnet50(folder, sigma)
+        else:
+            model, params, info = sj.load_model(
+                shelf.VIT if "ViT" in case.model else shelf.RESNET50
+            )
+        data = shelf.imagenet_sample(info)
+    return sj.Smoothed(model, params, sigma, denoiser=case.denoiser), data
+
+
+def one_vote(run: runner.Experiment, name: str, sigma: float) -> float:
+    """The accuracy of one vote. Every image has noise of its own."""
+
+    def compute() -> float:
+        g, data = opened(run, case := CASES[name], sigma)
+        voter, rng, hits = g.voter(data.inputs(slice(2))), np.random.default_rng(0), []
+        rows = np.tile(data.evenly_spaced(case.scored), case.votes)
+        for part in np.array_split(rows, -(-len(rows) // 50)):
+            x = data.inputs(part)
+            noisy = x + np.float32(sigma) * rng.standard_normal(x.shape, np.float32)
+            hits += (voter.evaluate(noisy).argmax(1) == data.labels[part]).tolist()
+        print(f"  {100 * np.mean(hits):.1f}%")
+        return float(np.mean(hits))
+
+    return run.remember(run.folder("shelf") / f"{name}-{sigma}.json", compute)
+
+
+def certified(run: runner.Experiment, name: str, sigma: float) -> Log:
+    g, data = opened(run, CASES[name], sigma)
+    return g.run_dataset(
+        sj.procedures.CertifyRadii([0, sigma / 2, sigma], n=MOST_VOTES),
+        defaults.key_for("certify", 0),
+        data,
+        run.folder("shelf") / f"{name}-{sigma}.tsv",
+        indices=data.evenly_spaced(CASES[name].certified),
+        progress=run.progress,
+    )
+
+
+def publish(run: runner.Experiment) -> None:
+    radii = ["r = 0", "r = sigma / 2", "r = sigma"]
+    table: list[list[Any]] = [["model", "denoiser", "sigma", "one vote", "certified on", *radii]]
+    for name, case in CASES.items():
+        for sigma in SIGMAS:
+            row = [
+                case.model,
+                case.denoiser or "none",
+                sigma,
+                f"{100 * one_vote(run, name, sigma):.1f}",
+            ]
+            shares = [""] * 4
+            if case.certified:
+                found = metrics.summarize(certified(run, name, sigma), None, 0.95)
+                each = map(shelf.with_interval, found["certified_accuracy"], found["intervals"])
+                shares = [found["examples"], *each]
+            table.append(row + shares)
+    run.publish(None, f"Accuracy in %, from up to {MOST_VOTES} votes an image", table[1:], table)
+
+
+def plan(run: runner.Experiment) -> runner.Steps:
+    steps: dict[str, Any] = {}
+    for kind, step in (("score", one_vote), ("certify", certified)):
+        names = [name for name, case in CASES.items() if case.certified or step is one_vote]
+        for name in names:
+            steps |= {f"{kind}-{name}-{s}": functools.partial(step, run, name, s) for s in SIGMAS}
+    return steps | {"table": functools.partial(publish, run)}
+
+
+if __name__ == "__main__":
+    runner.main("off_the_shelf", __doc__, "paper", plan, scales=("paper",))
