@@ -2,8 +2,8 @@
 
 A ninth of the photos and a tenth of CIFAR-10's training set are held out. A score is the mean
 probability, in %, that a classifier gives on a denoised image to its own class for the clean one.
-The photos' classifiers need the extra `hf`, and neither of them takes part in training. The photos
-and the ResNet-56 are read from $SMOOTHJAX_DATA_DIR/photos and /weights.
+The photos' classifiers need the extra `hf`. The photos and the ResNet-56 are read from
+$SMOOTHJAX_DATA_DIR/photos and /weights.
 """
 
 import functools
@@ -25,11 +25,12 @@ JUDGES = (shelf.RESNET50, shelf.VIT)
 
 
 class Stage(NamedTuple):
-    """A run of training. Without a `loss` it has the squared error alone."""
+    """A run of training. Without a classifier to go `through`, it has the squared error alone."""
 
     start: str | None
     epochs: int
     rate: float
+    through: str | None = None
     loss: dict[str, Any] | None = None
     patch: int = 64
     batch: int = 32
@@ -38,12 +39,18 @@ class Stage(NamedTuple):
 STAGES: dict[str, dict[str, Stage]] = {
     "photos": {
         "squared": Stage(None, 6, 8e-3),
-        "features": Stage("squared", 1, 3e-3, {"features": 16, "answers": 0}, 128, 8),
-        "answers": Stage("squared", 1, 3e-3, {"features": 16, "answers": 2}, 128, 8),
+        "features": Stage("squared", 1, 3e-3, "ResNet-18", {"features": 16, "answers": 0}, 128, 8),
+        "answers": Stage("squared", 1, 3e-3, "ResNet-18", {"features": 16, "answers": 2}, 128, 8),
+        "vit": Stage("squared", 1, 1.5e-3, "ViT", {"features": 8, "answers": 1}, 224, 4),
     },
     "cifar10-denoiser": {
         "squared": Stage(None, 4, 8e-3, batch=64),
     },
+}
+CLASSIFIERS = {
+    "ResNet-18": lambda: sj.models.import_weights("timm/resnet18.a1_in1k", "resnet18", "imagenet"),
+    "ViT": lambda: sj.load_model(shelf.VIT)[:2],
+    "ResNet-56": shelf.resnet56,
 }
 TERMS = {
     "photos": "803 ImageNet photos (Deng et al., 2009), and the features of timm's "
@@ -61,30 +68,19 @@ def parts(name: str) -> list[sj.data.Split]:
     return [whole.subset(indices) for indices in watching.held_out(len(whole), share)]
 
 
-@functools.cache
-def classifier(name: str) -> tuple[Any, Any]:
-    """The classifier that a denoiser is tuned through."""
-    if name == "photos":
-        return sj.models.import_weights("timm/resnet18.a1_in1k", "resnet18", "imagenet")
-    return shelf.resnet56()
-
-
-def trained(run: runner.Experiment, name: str, stage: str) -> Path:
+def trained(run: runner.Experiment, name: str, label: str) -> Path:
     """The folder of a stage, which is trained first if it has to be."""
-    (start, epochs, rate, loss, patch, batch), folder = (
-        STAGES[name][stage],
-        run.folder(name) / stage,
-    )
+    stage, folder = STAGES[name][label], run.folder(name) / label
     if not (folder / "model.json").exists():
         recipe = sj.training.denoiser_recipe(MOST)
         sj.training.train_denoiser(
-            defaults.key_for("train", list(STAGES[name]).index(stage)),
+            defaults.key_for("train", list(STAGES[name]).index(label)),
             parts(name)[0],
-            recipe.replace(epochs=epochs, learning_rate=rate, batch_size=batch),
-            classifier=classifier(name) if loss else None,
-            start=sj.load_model(trained(run, name, start))[:2] if start else None,
-            patch=patch,
-            loss={"least_sigma": LEAST} | (loss or {}),
+            recipe.replace(epochs=stage.epochs, learning_rate=stage.rate, batch_size=stage.batch),
+            classifier=CLASSIFIERS[stage.through]() if stage.through else None,
+            start=sj.load_model(trained(run, name, stage.start))[:2] if stage.start else None,
+            patch=stage.patch,
+            loss={"least_sigma": LEAST} | (stage.loss or {}),
             out=folder,
             checkpoint_seconds=120,
             progress=run.progress,
@@ -103,7 +99,7 @@ def scores(run: runner.Experiment, name: str, stage: str) -> dict[str, float]:
     for sigma, images in denoised.items():
         found[f"dB at {sigma}"] = -10 * float(np.log10(np.mean((images - clean) ** 2)))
     for judge in JUDGES if name == "photos" else ("resnet56",):
-        model = sj.load_model(judge)[:2] if name == "photos" else classifier(name)
+        model = sj.load_model(judge)[:2] if name == "photos" else shelf.resnet56()
         box = on_host(adapters.adapt(*model))
         path = run.folder(name) / f"answers-{Path(judge).name}.json"
         own = run.remember(path, lambda box=box: logits(box, clean).argmax(1).tolist())  # type: ignore[misc]
@@ -127,10 +123,13 @@ def ship(run: runner.Experiment, name: str) -> None:
     """Write the table of all stages, and put the one with the best mean score into the package."""
     found = {stage: scored(run, name, stage) for stage in STAGES[name]}
     best = max(found, key=lambda stage: sum(v for k, v in found[stage].items() if "dB" not in k))
-    table: list[list[object]] = [["stage", "after", "epochs", "loss", *found[best]]]
-    for stage, (start, epochs, _, loss, *_) in STAGES[name].items():
-        numbers = (f"{value:.1f}" for value in found[stage].values())
-        table.append([stage, start or "", epochs, loss or "", *numbers])
+    table: list[list[object]] = [["stage", "after", "epochs", "through", "weights", *found[best]]]
+    for label, stage in STAGES[name].items():
+        weights = ", ".join(f"{term} {weight}" for term, weight in (stage.loss or {}).items())
+        numbers = (f"{value:.1f}" for value in found[label].values())
+        table.append(
+            [label, stage.start or "", stage.epochs, stage.through or "", weights, *numbers]
+        )
     part = runner.Experiment(f"{run.name}_{name}", run.options)
     part.publish(None, f"Held-out images. The stage {best} ships.", found, table)
     _, variables, info = sj.load_model(trained(run, name, best))

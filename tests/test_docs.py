@@ -20,9 +20,7 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize(
-    "page", slow_but(PAGES, ROOT / "README.md"), ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", slow_but(PAGES, ROOT / "README.md"), ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KERAS_BACKEND", "jax")
@@ -43,7 +41,8 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["certify", "certify_radii", "Smoothed", "BlackBox", "top_k_radius", "relative_sigma", "train"]
+    "name",
+    ["certify", "certify_radii", "Smoothed", "BlackBox", "top_k_radius", "relative_sigma", "train"],
 )
 @pytest.mark.slow
 def test_docstring_examples(name):

@@ -16,7 +16,7 @@ from smoothjax.backend import jaxprs
 _CONVOLUTION = "conv_general_dilated"
 _POOLS = {"reduce_window_max": jax.lax.max, "reduce_window_sum": jax.lax.add}
 _NHWC = ("NHWC", "HWIO", "NHWC")
-# (NHWC images, HWIO kernel, padding, precision) -> the stride-1 convolution, or None to decline
+# (NHWC images, HWIO kernel, padding, precision) -> the convolution, or None to decline
 Form = Callable[[jax.Array, jax.Array, Any, Any], jax.Array | None]
 
 
@@ -74,10 +74,23 @@ def several_pixels(x: jax.Array, kernel: jax.Array, padding: Any, precision: Any
     return y.reshape(*y.shape[:2], width, kernel.shape[3])
 
 
+def patch_product(x: jax.Array, kernel: jax.Array, padding: Any, precision: Any) -> Any:
+    """A convolution whose stride is its size, as at the start of a ViT, as one matrix product.
+
+    XLA's own gradient for the images would multiply almost nothing but zeros.
+    """
+    (tall, wide), (count, height, width, _) = kernel.shape[:2], x.shape
+    if tall * wide < 16 or np.any(padding) or height % tall or width % wide:
+        return None
+    patches = x.reshape(count, height // tall, tall, width // wide, -1).swapaxes(2, 3)
+    patches = patches.reshape(*patches.shape[:3], -1)
+    return jnp.matmul(patches, kernel.reshape(-1, kernel.shape[3]), precision=precision)
+
+
 def _convolve(equation: core.JaxprEqn, x: Any, kernel: Any, forms: Sequence[Form]) -> Any:
     """The first of `forms` that takes this convolution, whatever its layout, or None."""
     options = equation.params
-    steps = (*options["window_strides"], *options["lhs_dilation"], *options["rhs_dilation"])
+    steps = (*options["lhs_dilation"], *options["rhs_dilation"])
     groups = options["feature_group_count"], options["batch_group_count"]
     types = {x.dtype, kernel.dtype, np.dtype(options["preferred_element_type"] or x.dtype)}
     if x.ndim != 4 or {*steps, *groups} != {1} or types != {np.dtype(np.float32)}:
@@ -85,6 +98,8 @@ def _convolve(equation: core.JaxprEqn, x: Any, kernel: Any, forms: Sequence[Form
     images, weights, output = options["dimension_numbers"]  # Batch or output channel first.
     x = jnp.transpose(x, (images[0], *images[2:], images[1]))
     kernel = jnp.transpose(kernel, (*weights[2:], weights[1], weights[0]))
+    if options["window_strides"] != (1, 1):
+        forms = [patch_product] if options["window_strides"] == kernel.shape[:2] else []
     for form in forms:
         if (y := form(x, kernel, options["padding"], options["precision"])) is not None:
             return y.transpose(np.argsort((output[0], *output[2:], output[1])))

@@ -48,7 +48,8 @@ def export(
         platform: CompiledVoter(model, g.sampling, dataclasses.replace(own, owns_programs=False))
         for platform, own in policies.items()
     }
-    voters["cuda"].share_arrays_with(voters["cpu"])
+    for voter in voters.values():
+        voter.prepare(voters["cpu"])
     thresholds = least_winning_counts(n, procedure.alpha).astype(np.int32)
 
     def predict(key_data: jax.Array, x: Inputs) -> jax.Array:

@@ -155,6 +155,8 @@ class CompiledVoter(Voter):
         ids = ids.reshape(-1, block)
         ids = ids[ids[:, 0] >= 0]
 
+        self.prepare()
+
         def count_block(ids: jax.Array) -> Counts:
             key = stream.key_of(ids[0] // stream.group_size)
             return self.count_block(key, x[ids], ids, draws, layout)
@@ -179,8 +181,16 @@ class CompiledVoter(Voter):
 
         return jax.lax.cond(declined.any(), with_fallback, lambda: counts)
 
-    def share_arrays_with(self, other: "CompiledVoter") -> None:
-        """Take the arrays of a voter for the same model, so that one program holds them once."""
-        self._prepared = other._prepared = jax.device_put(jax.device_get(other._prepared))
+    def prepare(self, like: "CompiledVoter | None" = None) -> None:
+        """Make the arrays that all blocks share, which must happen outside any traced loop.
+
+        Given a voter of the same model, it takes that one's, so that a program holds them once.
+        """
+        prepared = (like or self)._prepared
+        self._prepared = prepared if _trees.is_traced(prepared) else _on_one_device(prepared)
         if self.sampler.may_decline:
-            self._fallback.share_arrays_with(other._fallback)
+            self._fallback.prepare(like and like._fallback)
+
+
+def _on_one_device(tree: Any) -> Any:
+    return tree if devices.count() == 1 else jax.device_put(jax.device_get(tree))

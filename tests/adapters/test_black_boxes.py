@@ -205,7 +205,8 @@ def test_a_pipeline_with_text_certifies_a_table_from_the_command_line(tmp_path, 
     frame = pd.DataFrame({"Ticket": age * 3, "Home Port": port, "Age": age, "label": fate})
     frame.to_csv("ship.csv", index=False)
     encoder = make_column_transformer((OneHotEncoder(), ["Home Port"]), remainder="passthrough")
-    pipeline = make_pipeline(encoder, LogisticRegression(C=100, max_iter=1000))
+    encoder.set_params(transformer_weights={"onehotencoder": 20})
+    pipeline = make_pipeline(encoder, LogisticRegression(max_iter=1000))
     (tmp_path / "m.pkl").write_bytes(pickle.dumps(pipeline.fit(frame[["Age", "Home Port"]], fate)))
     code = """
         import pickle, pathlib

@@ -133,8 +133,8 @@ def test_attacks_and_the_sharpness_search(run, digits):
 def interrupted_and_resumed(monkeypatch, *arguments, **options):
     save = resume.Run.save
 
-    def stop(self, state, history):
-        save(self, state, history)
+    def stop(self, state, step, history):
+        save(self, state, step, history)
         if history:
             raise _signals.Interrupted(2, False)
 

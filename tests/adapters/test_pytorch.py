@@ -1,5 +1,6 @@
 """PyTorch modules give PyTorch's logits: operator by operator, and in the field's architectures."""
 
+import os
 import types
 
 import jax
@@ -325,7 +326,8 @@ class Drifting(nn.Module):
 )
 def test_what_cannot_be_converted_is_named(layer, message):
     with pytest.raises(ValueError, match=message):
-        sj.certify(KEY, nn.Sequential(nn.Linear(4, 4), layer), None, np.ones((1, 4)), 0.25, 0)
+        converted = sj.from_torch(nn.Sequential(nn.Linear(4, 4), layer), (4,))
+        sj.certify(KEY, *converted, np.ones((1, 4)), 0.25, 0)
 
 
 def test_channels_first_is_named():
@@ -361,6 +363,9 @@ def test_a_factory_of_a_module_trains_and_certifies(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(
+    "SMOOTHJAX_REAL_MODELS" not in os.environ, reason="needs $SMOOTHJAX_REAL_MODELS"
+)
 @pytest.mark.quick_compile(False)
 @pytest.mark.parametrize(
     ("name", "mean", "std"),

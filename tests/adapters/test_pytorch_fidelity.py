@@ -34,10 +34,12 @@ def test_a_float_wraps_into_a_byte():
 @pytest.mark.parametrize("token", [0, 9])
 def test_an_index_that_noise_takes_out_of_range(token):
     module = Module(lambda m, x: m.layer(x.round().long()).sum(1), nn.Embedding(10, 3))
-    x = np.float32([[5, 5], [token, 5]])
+    x, converted = np.float32([[5, 5], [token, 5]]), sj.from_torch(module, (2,))
+    with pytest.raises((ValueError, IndexError), match="out of range"):
+        sj.certify(KEY, module, None, x, 0.25, 0, n=1000)
     with pytest.raises(ValueError, match="fails on inputs under noise.*out of range"):
-        sj.certify(KEY, module, None, x, 0.25, 0, n=100)
-    g = sj.Smoothed(module, None, 0.25, 0)
+        sj.certify(KEY, *converted, x, 0.25, 0, n=100)
+    g = sj.Smoothed(*converted, 0.25, 0)
     assert g.sample_votes(KEY, x[:1], 1000).sum() == 1000
     with pytest.warns(sj.SmoothjaxWarning, match="no class"):  # Later inputs are not probed.
         assert 950 < g.sample_votes(KEY, x, 1000)[1].sum() < 995

@@ -63,6 +63,13 @@ def test_convolutions(form, images, kernel, padding, layout, gone):
     assert_rewritten_alike(convolve, [form], normal(*images), normal(*kernel), gone=gone)
 
 
+def test_a_convolution_over_whole_patches():
+    def convolve(x, kernel):
+        return jax.lax.conv_general_dilated(x, kernel, (4, 5), "VALID", None, None, NCHW)
+
+    assert_rewritten_alike(convolve, [], normal(2, 3, 8, 15), normal(6, 3, 4, 5), gone="conv_gen")
+
+
 @pytest.mark.parametrize("layout", [NHWC, NCHW])
 @pytest.mark.parametrize(
     ("side", "padding", "stride", "spread"),
