@@ -187,7 +187,8 @@ def _layout(text: str, separators: str) -> tuple[str, int]:
         except pd.errors.ParserError:
             return False, 0
         widths, usual = _widths(cells), _usual_width(cells)
-        digits = sum(len(cell) for cell in cells[widths == usual].flat if NUMBER.fullmatch(cell))
+        numbers = filter(NUMBER.fullmatch, cells[widths == usual].flat)
+        digits = sum(len(number.rstrip(",")) for number in numbers)  # As in "41, Private"
         return bool(2 * (widths > 1).sum() > (widths > 0).sum() or digits), digits
 
     separator = max(separators, key=trial)

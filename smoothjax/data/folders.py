@@ -52,6 +52,11 @@ def load(root: Path, split: str, expected: Expected, labelled: bool = True) -> I
         inner = (_image_files(child, [], {folder.resolve()}) for child in subfolders(folder))
         if labelled and (not holds_images or any(inner)):
             return FolderSplit(root, split, expected)
+        if labelled and folder != root and folder.name.lower() not in ("test", "testing"):
+            raise ValueError(
+                f"{folder} has no class folders. Sort its images into a folder for each class, or "
+                "give that folder itself to take them without labels."
+            )
         files = image_files(folder)
     data = ImageFiles(folder, files, expected)
     data.undivided = root.is_file() or folder == root

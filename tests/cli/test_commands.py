@@ -92,7 +92,7 @@ def test_weight_noise_comes_from_the_checkpoint_or_the_flag(saved_model, monkeyp
 
 @pytest.mark.slow
 def test_shards_and_single_radii(saved_model):
-    base = f"certify digits {saved_model} 0.25 --N 500 --skip 4"
+    base = f"certify digits {saved_model} 0.25 --N 500 --skip 4 --seed 0"
     for line in ("all", "s0 --shard 0/2", "s1 --shard 1/2", "at --radius 0.3"):
         run(f"{base} {line}")
     whole, merged, at = (

@@ -54,6 +54,8 @@ def test_certify_survives_every_signal(saved_model, tmp_path):
             30,
             "--N",
             10_000,
+            "--seed",
+            0,
         )
 
     def second_writer():

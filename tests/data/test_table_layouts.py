@@ -212,6 +212,12 @@ def test_what_is_no_feature_is_named(column, message):
         read(PETS.assign(more=column))
 
 
+def test_a_space_after_each_comma_is_no_separator():
+    adult()
+    data = load_dataset("t.csv", "all", label="last", drop_missing=True)
+    assert (len(data), data.table["categories"]) == (114, {"2": ["Private", "State-gov"]})
+
+
 def titanic():
     names = [f'Name{i}, Mr. "Nick" Other' for i in range(ROWS)]
     columns = {"PassengerId": range(1, ROWS + 1), "Survived": BIG, "Pclass": pick(1, 2, 3)}
