@@ -53,8 +53,8 @@ CLASSIFIERS = {
     "ResNet-56": shelf.resnet56,
 }
 TERMS = {
-    "photos": "803 ImageNet photos (Deng et al., 2009), and the features of timm's "
-    "resnet18.a1_in1k. ImageNet is for non-commercial research and education only.",
+    "photos": "803 ImageNet photos (Deng et al., 2009), which are licensed for non-commercial "
+    "research and education only. It was tuned through google/vit-base-patch16-224 (Apache-2.0).",
     "cifar10-denoiser": "45,000 of CIFAR-10's training images (Krizhevsky, 2009), and the answers "
     "of Yerlan Idelbayev's ResNet-56 (BSD 2-clause). CIFAR-10 states no licence.",
 }

@@ -12,6 +12,7 @@ import pytest
 from scipy import stats
 from typer.testing import CliRunner
 
+import smoothjax as sj
 from smoothjax.cli import app
 
 KEY = jax.random.key(0)
@@ -48,6 +49,15 @@ def assert_rates_match(counts, other, n, other_n):
     error = np.sqrt(pooled * (1 - pooled) * (1 / n + 1 / other_n)) + 1e-9
     assert ((pooled > 0.05) & (pooled < 0.95)).any()
     assert np.abs((counts / n - other / other_n) / error).max() < 4.5
+
+
+def reference_votes(*arguments):
+    """`sample_votes` by the reference sampler. It is not under test, so XLA optimises it less."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    try:
+        return sj.sample_votes(KEY, *arguments, "reference")
+    finally:
+        jax.config.update("jax_disable_most_optimizations", False)
 
 
 def assert_rarely(failures, trials, rate):

@@ -56,7 +56,8 @@ def test_a_script_writes_its_figure_and_redraws_without_working(name, script, ou
     data = "digits"
     if name in ("fig3_cifar", "bounds_convnet"):  # A digit is too small for crops, and for LeNet.
         y, data = np.arange(1024) % 3, str(out / "colours.npz")
-        np.savez(data, x=np.broadcast_to(np.eye(3)[y, None, None], (1024, 16, 16, 3)), y=y)
+        shades = np.random.default_rng(0).uniform(0.9, 1, (1024, 16, 16, 3))
+        np.savez(data, x=np.eye(3)[y, None, None] * shades, y=y)
     assert script(name, "--data", data).out.startswith(f"{name}: scale smoke\n")
     assert all((out / f"{name}_smoke.{kind}").stat().st_size for kind in ("png", "pdf", "csv"))
     numbers = json.loads((out / f"{name}_smoke.json").read_text())
@@ -65,6 +66,12 @@ def test_a_script_writes_its_figure_and_redraws_without_working(name, script, ou
     monkeypatch.setattr(CompiledVoter, "chunks", None)
     script(name, "--data", data)
     assert json.loads((out / f"{name}_smoke.json").read_text()) == numbers
+
+
+def test_the_other_tasks_write_their_tables(script, out):
+    script("other_tasks")
+    for task, heading in {"values": "worst error", "positions": "IoU", "top_k": "r=0.25"}.items():
+        assert heading in (out / f"other_tasks_{task}_smoke.csv").read_text()
 
 
 def test_weights_that_cannot_be_sampled_lose_only_that_estimate(script, tmp_path, monkeypatch):

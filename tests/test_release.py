@@ -29,6 +29,15 @@ SECOND_LOGS, SECOND_RUNS = json.loads((SECOND / "cases.json").read_text()).value
 CORRECTED = {"POSITIONAL_OR_KEYWORD output_axis=-1": "POSITIONAL_OR_KEYWORD output_axis=None"}
 
 
+# These defaults now depend on the task, or on --init, or are secret.
+CHOSEN_LATER = {
+    "certify": ("--seed", "--N", "--n", "--N0", "--n0"),
+    "predict": ("--seed", "--N", "--n"),
+    "bound": ("--seed",),
+    "train": ("--recipe",),
+}
+
+
 def described(parameter):
     text, default = f"{parameter.kind.name} {parameter.name}", parameter.default
     if default is parameter.empty:
@@ -45,9 +54,8 @@ def test_every_public_name_takes_its_released_arguments():
             continue
         now = [described(p) for p in inspect.signature(value).parameters.values()]
         released = [CORRECTED.get(parameter, parameter) for parameter in released]
-        released = [
-            f"{p}=0" if p.endswith(" weight_sigma") and f"{p}=0" in now else p for p in released
-        ]
+        optional = {p.partition("=")[0]: p for p in now}  # A required one may gain a default.
+        released = [optional.get(p, p) for p in released]
         positional = [p for p in released if p.startswith("POSITIONAL")]
         assert now[: len(positional)] == positional, name
         assert set(released) <= set(now), name
@@ -62,8 +70,7 @@ def test_every_command_takes_its_released_flags():
         now = {flag: p for p in commands[name].params for flag in p.opts}
         for flags, kind, default in released:
             for flag in flags.split("|"):
-                secret = flag == "--seed" and name in ("certify", "predict", "bound")
-                expected = kind, "None" if secret else default
+                expected = kind, "None" if flag in CHOSEN_LATER.get(name, ()) else default
                 assert (now[flag].param_type_name, repr(now[flag].default)) == expected
         arguments = [flag for flag, p in now.items() if p.param_type_name == "argument"]
         assert arguments == [flags for flags, kind, _ in released if kind == "argument"]
@@ -184,6 +191,7 @@ def test_a_first_release_log_of_a_model_that_closes_over_arrays_is_refused(digit
         assert (tmp_path / file.name).read_bytes() == file.read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore:The noise is uniform")
 @pytest.mark.parametrize("name", SECOND_LOGS)
 def test_an_unfinished_log_of_the_second_release(name, digits, tmp_path):
     model, params, _ = sj.load_model(ROOT / "tests/fixtures/format1/model")

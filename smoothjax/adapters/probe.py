@@ -34,19 +34,19 @@ class _Probed:
     are_values: bool
 
 
-def rows_are_independent(forward: Forward, are_values: bool, *arrays: Any) -> jax.Array:
-    """Whether the outputs near one input survive a change of neighbours and of position.
-
-    `arrays` are the weights, the state, that input and its noise level.
-    """
-    return _rows_are_independent(_Probed(forward, are_values), *arrays)
+def rows_are_independent(
+    forward: Forward, are_values: bool, weights: Weights, state: Any, x: Any, sigma: Any
+) -> jax.Array:
+    """Whether the outputs near the one input `x` survive a change of neighbours and of position."""
+    # Compiling JAX's generator would take longer than all the rest.
+    noise = np.random.default_rng(0).standard_normal((2, _ROWS, *x.shape)).astype(x.dtype)
+    return _rows_are_independent(_Probed(forward, are_values), weights, state, x, sigma, noise)
 
 
 @model_jit
 def _rows_are_independent(
-    probed: _Probed, weights: Weights, state: Any, x: jax.Array, sigma: jax.Array
+    probed: _Probed, weights: Weights, state: Any, x: jax.Array, sigma: jax.Array, noise: Any
 ) -> jax.Array:
-    noise = jax.random.normal(jax.random.key(0), (2, _ROWS, *x.shape), x.dtype)
     spread = jnp.maximum(sigma, 0.1 * jnp.abs(x).max() + 1e-3).astype(x.dtype)
     rows = x + spread * noise[0]
     strangers = (2 * x + spread * (1 + 3 * noise[1])).at[0].set(rows[0])

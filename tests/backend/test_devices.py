@@ -45,6 +45,9 @@ sj.certify_dataset(
     key, model, params, (np.uint8(255 * data.x), data.labels), f"{out}/discrete.tsv", sigma=0.25,
     weight_sigma=0.05, n=1001, radii=[0.1, 0.3], noise="discrete",
 )
+g, pairs = sj.Smoothed(lambda w, x: x * w, np.float32([1, 2]), 0.25, 0.1), data.x.reshape(39, 32, 2)
+g.run_dataset(sj.procedures.CertifyPositions(0.1, n=101), key, pairs, f"{out}/positions.tsv")
+g.run_dataset(sj.procedures.CertifyValues(0.1, n=101), key, pairs, f"{out}/values.tsv")
 print("devices:", jax.device_count())
 """
 
@@ -59,8 +62,10 @@ def alone(saved_model, tmp_path_factory):
 
 
 def assert_same_results(a, b):
-    for name in ("dense", "shared", "at", "discrete"):
+    for name in ("dense", "shared", "at", "discrete", "positions"):
         assert rows_without_time(a / f"{name}.tsv") == rows_without_time(b / f"{name}.tsv")
+    ends = (sj.results.read_log(folder / "values.tsv")["upper"] for folder in (a, b))
+    np.testing.assert_allclose(*ends, atol=1e-6)
     # These were saved on several devices, and are opened here on one.
     for name in ("step", "run", "taught", "convnet", "streamed"):
         pair = (sj.load_model(folder / name)[1] for folder in (a, b))

@@ -9,6 +9,8 @@ from smoothjax import bounds
 from smoothjax.bounds import paper
 from smoothjax.models import MLP
 
+pytestmark = pytest.mark.quick_compile
+
 SIZES = {"gamma": 1.5, "input_norm": 12.0, "width": 784, "dimension": 784}
 
 

@@ -11,6 +11,8 @@ from smoothjax.statistics import decisions
 
 SERVICE = """
 import sys, jax, numpy as np
+
+pytestmark = pytest.mark.quick_compile
 g = jax.export.deserialize(bytearray(open("g.jax", "rb").read()))
 assert g.platforms == ("cpu", "cuda")
 x, key = np.load("x.npy"), jax.random.key_data(jax.random.key(0))
@@ -43,7 +45,6 @@ def test_another_process_gets_the_answers_of_predict(saved_model, trained, digit
 
 
 @pytest.mark.slow
-@pytest.mark.quick_compile
 @pytest.mark.parametrize("weight_sigma", [0, 0.02])
 def test_a_convolutional_model_goes_with_its_denoiser(weight_sigma, digits):
     model, x = sj.models.StridedNet(10, 4, 0), digits[1].x[:67]

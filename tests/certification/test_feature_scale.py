@@ -9,6 +9,8 @@ from support import KEY, assert_rates_match, linear
 
 import smoothjax as sj
 
+pytestmark = pytest.mark.quick_compile
+
 SCALE = np.array([1, 100, 0, 0.01, 3, 0])
 NORMAL = np.float32([1, 0.02, 5, -70, 0.1, 0])
 KERNEL, N = np.stack([0 * NORMAL, NORMAL], 1), 20_000

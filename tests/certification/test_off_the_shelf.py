@@ -12,6 +12,8 @@ from support import KEY, linear, ok, refused
 
 import smoothjax as sj
 
+pytestmark = pytest.mark.quick_compile
+
 X = np.float32([[0.3, 0], [0, 0.5]])
 
 

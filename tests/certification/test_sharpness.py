@@ -5,6 +5,8 @@ from support import KEY, linear
 
 import smoothjax as sj
 
+pytestmark = pytest.mark.quick_compile
+
 # The margin is 1 + sqrt(2) s z, so the accuracy at weight noise s is Phi(1 / (sqrt(2) s)).
 ARGUMENTS = KEY, linear, np.array([[0.0, 1.0]]), np.ones((5, 1)), np.ones(5, int)
 

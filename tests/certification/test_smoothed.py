@@ -6,6 +6,8 @@ from support import KEY, assert_rates_match, linear
 
 import smoothjax as sj
 
+pytestmark = pytest.mark.quick_compile
+
 W = np.float32([[0.0, 1.0], [0.0, 0.2]])
 X = np.float32([[0.4, 1], [-0.5, 0], [0.1, 0]])
 

@@ -1,15 +1,20 @@
 """Models in the layout of the Hugging Face hub, made on the spot."""
 
 import json
+import re
+import shlex
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import KEY, assert_trees_equal, ok, refused
+from support import KEY, ROOT, assert_trees_equal, ok, refused
 
 import smoothjax as sj
 from smoothjax.adapters import adapt
 from smoothjax.adapters.in_jax import on_host
+
+pytestmark = pytest.mark.quick_compile
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -108,3 +113,16 @@ def test_a_denoiser_is_tuned_and_attacked_through_a_hub_model(hub, tmp_path):
     x, model = np.full((1, 16, 16, 3), 0.5, np.float32), sj.load_model(source)[:2]
     moved = sj.attack(KEY, *model, x, [0], 0.5, sigma=0.25, steps=1, draws=8, denoiser=tmp_path)
     assert np.linalg.norm(moved - x) == pytest.approx(0.5, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_the_manuals_commands_run_on_a_tiny_model(hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(hub / "photos/test", "photos")
+    shutil.copytree(hub / "photos/train", "other-photos")
+    page = (ROOT / "docs/off-the-shelf.md").read_text("utf-8")
+    for line in re.findall(r"^smoothjax ((?:scan|certify|report|adapt) .*)", page, re.MULTILINE):
+        few = {"scan": " --N 4 --sigmas 0.5", "certify": " --N 64"}.get(line.split()[0], "")
+        ok(*shlex.split(re.sub(r"hf:\S+", f"hf:{hub}/resnet", line) + few))
+    assert "pretrained:photos" in (tmp_path / "report.html").read_text()
+    assert sj.results.read_log("adapted.tsv").meta["denoiser"] == "pretrained:photos"

@@ -4,12 +4,16 @@ import sys
 import jax
 import numpy as np
 import pytest
+from sklearn.datasets import load_sample_image
 from support import ROOT, assert_trees_equal, ok
 
 import smoothjax as sj
 from smoothjax.checkpoints import pretrained
 
 pytestmark = pytest.mark.quick_compile
+
+DENOISERS = ["photos"]
+CLASSIFIERS = [name for name in pretrained.names() if name not in DENOISERS]
 
 
 def test_a_shipped_model_opens_by_name_with_its_record(saved_model, trained, tmp_path, monkeypatch):
@@ -33,10 +37,10 @@ def test_a_shipped_model_opens_by_name_with_its_record(saved_model, trained, tmp
 
 
 def test_the_shipped_weights_are_small_and_each_has_its_record():
-    assert sum(file.stat().st_size for file in pretrained.FOLDER.iterdir()) < 12e6
+    assert sum(file.stat().st_size for file in pretrained.FOLDER.iterdir()) < 20e6
     records = {"mnist", "mnist-lenet", "mnist-mlp", "fashion_mnist", "cifar10"}
-    assert records | {"cifar10-plain", "cifar10-regularized"} <= set(pretrained.names())
-    for name in pretrained.names():
+    assert records | {"cifar10-plain", "cifar10-regularized"} <= set(CLASSIFIERS)
+    for name in CLASSIFIERS:
         info = sj.load_model(f"pretrained:{name}")[2]
         assert info["command"].startswith(f"smoothjax train {info['dataset']} ")
         assert len(info["history"]) == info["training"]["recipe"]["epochs"]
@@ -44,7 +48,7 @@ def test_the_shipped_weights_are_small_and_each_has_its_record():
 
 @pytest.mark.slow
 @pytest.mark.quick_compile(False)
-@pytest.mark.parametrize("name", pretrained.names())
+@pytest.mark.parametrize("name", CLASSIFIERS)
 def test_a_shipped_model_is_as_accurate_as_its_record_says(name, real_data):
     model, params, info = sj.load_model(f"pretrained:{name}")
     real_data(info["dataset"])
@@ -53,3 +57,25 @@ def test_a_shipped_model_is_as_accurate_as_its_record_says(name, real_data):
         jax.jit(model.apply)(params, test.inputs(slice(500))).argmax(1) == test.labels[:500]
     )
     assert abs(found - claimed) < 4.5 * np.sqrt(claimed * (1 - claimed) / 500)
+
+
+@pytest.mark.parametrize("name", DENOISERS)
+def test_a_shipped_denoiser_cleans_a_photo_and_says_what_it_saw(name):
+    clean = load_sample_image("flower.jpg")[None, 100:370:6, 200:420:6] / 255
+    noisy = clean + 0.5 * np.random.default_rng(0).normal(size=clean.shape)
+    denoised = sj.load_denoiser(f"pretrained:{name}")(noisy, 0.5)
+    assert np.square(denoised - clean).mean() < 0.06 * 0.5**2
+    assert "licen" in sj.load_model(f"pretrained:{name}")[2]["trained_on"]
+
+
+@pytest.mark.slow
+@pytest.mark.quick_compile(False)
+def test_a_resnet_whose_shortcuts_have_no_parameters(real_data):
+    real_data("cifar10")
+    weights, test = (
+        real_data("weights/cifar10_resnet56.safetensors"),
+        sj.data.load_dataset("cifar10"),
+    )
+    model, params = sj.models.import_weights(weights, "cifar_resnet56", "imagenet")
+    answers = jax.jit(model.apply)(params, test.inputs(slice(100))).argmax(1)
+    assert np.mean(answers == test.labels[:100]) >= 0.9

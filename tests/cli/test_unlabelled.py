@@ -12,6 +12,8 @@ from support import KEY, linear, ok, refused
 
 import smoothjax as sj
 
+pytestmark = pytest.mark.quick_compile
+
 NAMES = [
     "=1+1.png",
     'a "b"\tc.png',

@@ -12,6 +12,8 @@ from PIL import Image
 from smoothjax.data import Expected, load_dataset
 from smoothjax.data.splits import prefetch
 
+pytestmark = pytest.mark.quick_compile
+
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 5, 3), np.uint8)
 LABELS = np.array([0, 2, 1, 2])
 

@@ -10,6 +10,8 @@ from support import ok, refused
 import smoothjax as sj
 from smoothjax.data import Expected, load_dataset
 
+pytestmark = pytest.mark.quick_compile
+
 ROWS = [(f"{i / 8}", f"{1000 + 37 * i}.5", ("cat", "dog")[i % 2]) for i in range(40)]
 CLEAN = "size,mass,label\n" + "".join(",".join(row) + "\n" for row in ROWS)
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")

@@ -15,6 +15,8 @@ from smoothjax.noise import GAUSSIAN
 from smoothjax.procedures import CertifyPositions, Source, positions
 from smoothjax.statistics import quantiles
 
+pytestmark = pytest.mark.quick_compile
+
 
 def threshold(w, x):
     """Class 1 where a pixel is above 0.5, so a pixel's true radius is its distance from that."""

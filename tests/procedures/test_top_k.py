@@ -7,6 +7,8 @@ from support import KEY, assert_rarely, linear, ok, refused, rows_without_time
 
 import smoothjax as sj
 
+pytestmark = pytest.mark.quick_compile
+
 
 def test_the_radii_are_the_authors(real_data):
     table = np.loadtxt(real_data("top_k/counts.txt"), int)

@@ -15,6 +15,8 @@ from smoothjax.noise import GAUSSIAN
 from smoothjax.procedures import CertifyValues, Source, values
 from smoothjax.statistics import quantiles
 
+pytestmark = pytest.mark.quick_compile
+
 A = np.float32([3, -4])
 X = np.float32([[1, 2], [0, 0], [-1, 0.5]])
 

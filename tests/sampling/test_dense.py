@@ -9,7 +9,7 @@ import pytest
 from flax import nnx
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from support import KEY, assert_rates_match, random_variables, slow_but
+from support import KEY, assert_rates_match, random_variables, reference_votes, slow_but
 
 import smoothjax as sj
 from smoothjax.backend import policy
@@ -21,7 +21,7 @@ X = np.float32(np.random.default_rng(2).normal(size=(3, 8)) * [[0.1], [0.5], [1]
 def assert_exact(model, params, noise, x=X, sigma=0.5, n=N):
     """The explanation of "auto", once its rates are seen to be the reference's."""
     g = sj.Smoothed(model, params, sigma, noise)
-    reference = sj.sample_votes(KEY, model, params, x, sigma, noise, n, "reference")
+    reference = reference_votes(model, params, x, sigma, noise, n)
     counts = g.sample_votes(jax.random.key(1), x, 3 * n)
     assert (counts.sum(1) == 3 * n).all()
     assert_rates_match(counts, reference, 3 * n, n)

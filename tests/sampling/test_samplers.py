@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
-from support import KEY, assert_rates_match, linear, random_variables, slow_but
+from support import KEY, assert_rates_match, linear, random_variables, reference_votes, slow_but
 
 import smoothjax as sj
 from smoothjax.backend import policy
@@ -52,7 +52,7 @@ def test_fast_samplers_match_the_reference(case):
     params = random_variables(model, (size,), scale=2)
     noise = make_noise(params)
     x = np.random.default_rng(2).normal(size=(3, size)) * [[0], [0.3], [1]]
-    reference = sj.sample_votes(KEY, model, params, x, 0.5, noise, N, "reference")
+    reference = reference_votes(model, params, x, 0.5, noise, N)
     for sampler in ("dense", "shared"):
         counts = sj.sample_votes(jax.random.key(1), model, params, x, 0.5, noise, 3 * N, sampler)
         assert (counts.sum(1) == 3 * N).all()
