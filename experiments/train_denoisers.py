@@ -47,7 +47,7 @@ STAGES: dict[str, dict[str, Stage]] = {
         "squared": Stage(None, 4, 8e-3, batch=64),
     },
 }
-CLASSIFIERS = {
+CLASSIFIERS: dict[str, Any] = {
     "ResNet-18": lambda: sj.models.import_weights("timm/resnet18.a1_in1k", "resnet18", "imagenet"),
     "ViT": lambda: sj.load_model(shelf.VIT)[:2],
     "ResNet-56": shelf.resnet56,
