@@ -213,9 +213,10 @@ def _under_header(
         width = int(_widths(np.array([header], object))[0])
         sheet = sheet._replace(header=header[:width])
     if (too_wide := np.flatnonzero((widths := _widths(sheet.cells)) > width)).size:
+        row = int(too_wide[0])
         raise ValueError(
-            f"{sheet.place(too_wide[0])}: {widths[too_wide[0]]} cells where the table has {width} "
-            "columns. Put quotes around a cell that holds the separator."
+            f"{sheet.place(row)}: {widths[row]} cells where the table has {width} columns. "
+            "Put quotes around a cell that holds the separator."
         )
     return sheet._replace(cells=sheet.cells[:, :width])
 

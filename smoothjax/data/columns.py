@@ -173,7 +173,7 @@ def _text_columns(sheet: Sheet, features: list[int], held: list[int]) -> list[in
         sample = sheet.cells[rows[:: len(rows) // 200 + 1], place]
         numbers = sum(bool(_sheets.NUMBER.fullmatch(cell)) for cell in sample)
         if 2 * sum(bool(_DATE.match(cell)) for cell in sample) > len(sample):
-            refused[place] = sheet.error(rows[0], place, "is a date or a time")
+            refused[place] = sheet.error(int(rows[0]), place, "is a date or a time")
         # A word among numbers is a slip, unless the column is said to be fixed.
         elif 2 * numbers < len(sample) or (place in held and numbers < len(sample)):
             text.append(place)
@@ -183,7 +183,7 @@ def _text_columns(sheet: Sheet, features: list[int], held: list[int]) -> list[in
                 or distinct == len(rows) > 5
             ):
                 problem = f"is free text, as {len(rows):,} rows have {distinct:,} different values"
-                refused[place] = sheet.error(rows[0], place, problem)
+                refused[place] = sheet.error(int(rows[0]), place, problem)
     if refused:
         names = ",".join(map(sheet.title, refused))
         raise ValueError(

@@ -51,7 +51,7 @@ def of_rows(x: np.ndarray) -> Grid:
     with_count = np.bincount(counts, minlength=5)
     count = 1 + int(with_count[1:4].argmax())
     next_up = with_count[count + 1] + 2 * math.sqrt(with_count[count + 1]) + 1  # A high estimate.
-    chance = (count + 1) * next_up / (max(1, with_count[count]) * len(x))
+    chance = (count + 1) * next_up / (max(1, int(with_count[count])) * len(x))
     marked = tuple(f"{cell:012x}" for cell in cells[counts == count][:_CELLS])
     return Grid(tuple(columns.tolist()), tuple(widths.tolist()), marked, min(1.0, float(chance)))
 

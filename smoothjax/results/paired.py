@@ -38,7 +38,8 @@ def compare(
     level, size, logs = _checks.probability("level", level), len(first), (first, second)
     radii = metrics.default_radii(logs) if radii is None else _checks.radii(list(radii))
     reached = [np.where(g["correct"], g["radius"], -1)[np.argsort(g["idx"])] for g in logs]
-    known = ~np.isnan([metrics.certified_accuracy(log, radii) for log in logs]).any(0)
+    ours, theirs = (metrics.certified_accuracy(log, radii) for log in logs)
+    known = (~np.isnan(ours + theirs)).tolist()
     differences, intervals = list[Any](), list[Any]()
     for radius, answered in zip(radii, known, strict=True):
         # Early stopping answers for a radius within rounding of one of its own.

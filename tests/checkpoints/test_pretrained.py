@@ -61,7 +61,7 @@ def test_a_shipped_model_is_as_accurate_as_its_record_says(name, real_data):
 
 @pytest.mark.parametrize("name", DENOISERS)
 def test_a_shipped_denoiser_cleans_a_photo_and_says_what_it_saw(name):
-    clean = load_sample_image("flower.jpg")[None, 100:370:6, 200:420:6] / 255
+    clean = load_sample_image("flower.jpg")[None, 120:205, 200:291] / 255
     noisy = clean + 0.5 * np.random.default_rng(0).normal(size=clean.shape)
     denoised = sj.load_denoiser(f"pretrained:{name}")(noisy, 0.5)
     assert np.square(denoised - clean).mean() < 0.06 * 0.5**2
