@@ -79,7 +79,7 @@ class OpenedModel:
                 "The model was trained in the table's own units. Train it with --standardize too, "
                 "or leave that out."
             )
-        expected = Expected.of(info)._replace(num_classes=self._count_classes)
+        expected = Expected.of(info).but(num_classes=self._count_classes)
         return read_data(reading, split, expected, like, labelled)
 
     def _count_classes(self, shape: tuple[int, ...]) -> int | None:
@@ -137,7 +137,7 @@ def read_data(
     data = load_dataset(
         reading.dataset,
         split,
-        expected._replace(image_size=size, value_range=limits),
+        expected.but(image_size=size, value_range=limits),
         like=like,
         labelled=labelled,
         **reading.arguments,

@@ -170,7 +170,7 @@ def _inputs(log: Any, source: str | None) -> Any:
 
     meta, name = log.meta, Path(str(log.meta.get("dataset"))).name
     planned = planned_indices(meta | {"shard": [0, 1]})
-    expected = Expected.of(meta.get("read_as", {}))._replace(task="positions")
+    expected = Expected.of(meta.get("read_as", {})).but(task="positions")
 
     def read(place: Path) -> Any:
         data = load_dataset(place, meta.get("split", "test"), expected)

@@ -98,7 +98,7 @@ class _Watching:
         if self.validation is None or re.fullmatch(r"\d*\.?\d+", self.validation):
             return self.validation and float(self.validation)
         shown = {"input_shape": training.input_shape, "classes": training.classes}
-        expected = Expected.of(info | shown)._replace(num_classes=training.num_classes or None)
+        expected = Expected.of(info | shown).but(num_classes=training.num_classes or None)
         if self.validation != "val":
             reading = dataclasses.replace(reading, dataset=self.validation)
         split = "val" if self.validation == "val" else "test"
@@ -204,7 +204,9 @@ def _train_model(job: _Job, watching: _Watching, prior: str | None, fields: dict
         )
     else:
         size = 224 if arch in registry.IMAGENET or dataset == "imagenet" else None
-        expected = sj.data.Expected(image_size=size, task="positions" if arch == "unet" else None)
+        expected = sj.data.Expected(image_size=size).but(
+            task="positions" if arch == "unet" else None
+        )
         split = as_split(opening.read_data(reading, "train", expected))
         opening.require_scaled_images(split, dataset)
         model = own.model if own else defaults.new_model(arch, dataset, split, job.sigma, **fields)

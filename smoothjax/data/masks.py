@@ -96,6 +96,6 @@ def load_folder(root: Path, split: str, expected: Expected) -> MaskedImages | No
         stems = {_SUFFIX.sub("", _stem(file, masks)) for file in folders.image_files(masks)}
         if stems.isdisjoint(_stem(file, pictures) for file in folders.image_files(pictures)):
             return None
-    data = MaskedImages(pictures, masks, expected._replace(resize=None))
+    data = MaskedImages(pictures, masks, expected.but(resize=None))
     data.undivided = pictures.parent == root
     return data

@@ -72,9 +72,9 @@ def load_dataset(
     _checks.one_of("split", split, (*SPLIT_WORDS, "all"))
     expected, like = expected or Expected(), like or {}
     if task := task or expected.task or like.get("task"):
-        expected = expected._replace(task=_checks.one_of("task", task, TASKS))
+        expected = expected.but(task=_checks.one_of("task", task, TASKS))
     if ignore is not None:
-        expected = expected._replace(ignore=ignore)
+        expected = expected.but(ignore=ignore)
     drop, fixed = ([each] if isinstance(each, str | int) else each for each in (drop, fixed))
     options: dict[str, Any] = {
         "label": label,
@@ -168,7 +168,7 @@ def _imagenet(split: str, expected: Expected) -> Split:
             f"ImageNet is not in {places[0]}, and its licence rules out a download. Set "
             "IMAGENET_DIR to a folder that holds train/ and val/, each with one folder a class."
         )
-    expected = expected._replace(
+    expected = expected.but(
         image_size=expected.image_size or 224, num_classes=expected.num_classes or 1000
     )
     return FolderSplit(root, split, expected, upright=False)  # The field ignores EXIF here.

@@ -27,7 +27,16 @@ _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 
-class Expected(NamedTuple):
+class _Fields(NamedTuple):
+    input_shape: tuple[int, ...] | None = None
+    num_classes: int | Callable[[tuple[int, ...]], int | None] | None = None
+    classes: tuple[str, ...] | None = None
+    image_size: int | None = None
+    value_range: tuple[float, float] | None = None
+    training_range: tuple[float, float] | None = None
+
+
+class Expected(_Fields):
     """What is known about the data that a model wants. Readers use it to settle ambiguities.
 
     Attributes:
@@ -41,15 +50,17 @@ class Expected(NamedTuple):
         ignore: The value in its masks that marks a position without a label.
     """
 
-    input_shape: tuple[int, ...] | None = None
-    num_classes: int | Callable[[tuple[int, ...]], int | None] | None = None
-    classes: tuple[str, ...] | None = None
-    image_size: int | None = None
-    value_range: tuple[float, float] | None = None
-    training_range: tuple[float, float] | None = None
+    # Programs unpack the tuple, so these three are no fields of it. `but` sets them.
     resize: Callable[[Any], Any] | None = None
     task: str | None = None
     ignore: int | None = None
+
+    def but(self, **changes: Any) -> "Expected":
+        """A copy with these attributes changed."""
+        fields = {name: changes.pop(name) for name in self._fields if name in changes}
+        changed = self._replace(**fields)
+        vars(changed).update(vars(self) | changes)
+        return changed
 
     @classmethod
     def of(cls, info: Mapping[str, Any]) -> "Expected":
@@ -62,8 +73,10 @@ class Expected(NamedTuple):
         shape, classes = (tuple(info.get(name) or ()) for name in ("input_shape", "classes"))
         outputs = len(classes) or (info.get("architecture") or {}).get("num_classes")
         size, limits = info.get("image_size"), _training_range(info)
-        found = cls(shape or None, outputs, classes or None, size, None, limits, resize)
-        return found._replace(task=info.get("label_task"), ignore=info.get("ignored_label"))
+        found = cls(shape or None, outputs, classes or None, size, None, limits)
+        return found.but(
+            resize=resize, task=info.get("label_task"), ignore=info.get("ignored_label")
+        )
 
     @property
     def has_model(self) -> bool:

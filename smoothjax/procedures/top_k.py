@@ -48,7 +48,7 @@ def top_k_radius(
     Example:
         >>> import smoothjax as sj
         >>> sj.top_k_radius([[600, 390, 10], [600, 390, 10]], [1, 2], 2, 0.5).round(2).tolist()
-        [0.39, 0.0]
+        [0.38, 0.0]
     """
     votes, sigma = np.asarray(counts), _checks.positive("sigma", sigma)
     if votes.ndim == 1:

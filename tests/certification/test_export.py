@@ -9,10 +9,10 @@ from support import KEY, finish, linear, ok, random_variables, refused, start
 import smoothjax as sj
 from smoothjax.statistics import decisions
 
+pytestmark = pytest.mark.quick_compile
+
 SERVICE = """
 import sys, jax, numpy as np
-
-pytestmark = pytest.mark.quick_compile
 g = jax.export.deserialize(bytearray(open("g.jax", "rb").read()))
 assert g.platforms == ("cpu", "cuda")
 x, key = np.load("x.npy"), jax.random.key_data(jax.random.key(0))
