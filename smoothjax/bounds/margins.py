@@ -74,8 +74,10 @@ def _losses(
     def wins(weights: Any, x: jax.Array) -> jax.Array:
         """Eq. 5's events: the label must lead by gamma, and any other class may trail by it."""
         logits = function.forward(weights, operands.state, x)
-        top = jax.lax.top_k(logits, 2)[0]
-        lead = logits - jnp.where(logits == top[:, :1], top[:, 1:], top[:, :1])
+        top, places = jax.lax.top_k(logits, 2)
+        # The winner is found by its place. XLA may compute a logit twice, and round it in two ways.
+        is_winner = jnp.arange(logits.shape[1]) == places[:, :1]
+        lead = logits - jnp.where(is_winner, top[:, 1:], top[:, :1])
         return lead > jnp.where(jax.nn.one_hot(y, logits.shape[1], dtype=bool), gamma, -gamma)
 
     def add(sums: Any, key: jax.Array) -> tuple[Any, None]:
