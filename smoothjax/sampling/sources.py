@@ -130,9 +130,11 @@ class Votes(Source):
         # After a change of batch size, rows may have come different distances.
         levels = [(start, np.flatnonzero(made == start)) for start in np.unique(made).tolist()]
         for start, level in levels:
-            for key, block in own.blocks(self._positions[rows[level]], layout.inputs):
+            own_rows = rows[level]
+            for key, block in own.blocks(self._positions[own_rows], layout.inputs):
                 if start < len(draws):
-                    x, ids = self._x[rows[level[block]]], self._ids[rows[level[block]]]
+                    chosen = own_rows[block]
+                    x, ids = self._x[chosen], self._ids[chosen]
                     for chunk in self._poll.voter.chunks(key, x, ids, draws[start:], layout):
                         yield level[block], *chunk
 
