@@ -1,6 +1,6 @@
 """Checks of keys and inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 
 from smoothjax import _checks, _trees
 from smoothjax._types import Inputs, Key
-from smoothjax.data import splits
+from smoothjax.data import overlap, splits
 from smoothjax.models.base import Provenance
 from smoothjax.noise import GAUSSIAN, NOISES, Noise, name_of
 
@@ -126,6 +126,26 @@ def check_values(x: np.ndarray, sigma: Any, noise: Noise = GAUSSIAN) -> None:
             f"x reaches {largest[worst]:g}, where {x.dtype} values lie "
             f"{np.spacing(largest[worst]):g} apart, so rounding would swallow noise of "
             f"sigma={levels[worst]:g}. Rescale x or raise sigma.{advice}"
+        )
+
+
+def check_not_fitted(fitted_on: frozenset[str], blocks: Iterable[Inputs]) -> None:
+    """Refuse to certify inputs that a model's batch statistics were refitted on."""
+    if not fitted_on:
+        return
+    is_known: list[bool] = []
+    for x in blocks:
+        if _trees.is_traced(x):
+            raise TypeError(
+                "An adapted model must check that it was not fitted on its inputs, and jax.jit "
+                "hides them. Certify it outside jax.jit."
+            )
+        is_known += [each in fitted_on for each in overlap.row_hashes(np.asarray(x))]
+    if any(is_known):
+        raise ValueError(
+            f"The model was adapted on {sum(is_known):,} of these inputs, the first of which is "
+            f"number {is_known.index(True) + 1:,}. An attack on them would have changed the model "
+            "too. Certify other inputs, or adapt on others."
         )
 
 

@@ -16,6 +16,7 @@ from smoothjax._types import (
     WeightSigma,
 )
 from smoothjax.backend.compiling import model_jit, standard_promotion
+from smoothjax.certification import voters
 from smoothjax.certification.smoothed import Smoothed
 from smoothjax.data.splits import as_split
 from smoothjax.sampling.noisy import NoisyForward, Operands
@@ -53,9 +54,8 @@ def margin_losses(
         jax.random.split(inputs.as_key(key), _checks.whole("draws", draws)),
     )
     gamma, example = _checks.non_negative("gamma", gamma), split.inputs([0])
-    _, function, operands, _ = Smoothed(
-        model, params, sigma, weight_sigma, feature_scale=1
-    ).noisy_model(example)
+    g = Smoothed(model, params, sigma, weight_sigma, feature_scale=1)
+    _, function, operands, _ = voters.noisy_model(g, example)
     labels = _logits.as_labels(split.labels, len(split), function.forward.num_classes)
     sums, done = np.zeros(3), 0
     for x in split.blocks(np.arange(len(split))):

@@ -3,13 +3,13 @@
 import importlib.metadata
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 import smoothjax
-from smoothjax import _trees, adapters, devices
+from smoothjax import _trees, adapters, devices, inputs
 from smoothjax._types import Key
 from smoothjax.adapters import probe
 from smoothjax.data import Split
@@ -18,7 +18,35 @@ from smoothjax.results import norms
 from smoothjax.results.logs import PROBED_ROWS
 from smoothjax.sampling.voter import Voter
 
+if TYPE_CHECKING:
+    from smoothjax.certification.smoothed import Smoothed
+
 _PROBED_CLASSES = 16
+
+
+def describe_smoothed(g: "Smoothed", split: Split, voter: Voter) -> dict[str, Any]:
+    """The settings file's entries about the noise levels, and about this model with this data."""
+    model, level = g.classifier.model, g.level
+    known: dict[str, Any] = {
+        "training_data": g.was_trained_on(split),
+        "model_source": g.classifier.expects.get("source"),
+        "model_type": getattr(model, "__name__", type(model).__name__),
+        "class_names": g.classifier.class_names or split.classes,
+        "trained_sigma": g.provenance.sigma if g.provenance else None,
+    }
+    if g.denoiser:
+        front = g.denoiser.at(g.input_sigma(split.input_shape), split.input_shape)
+        arrays = jax.tree.leaves(front.variables)
+        known["denoiser"] = g.denoiser.name
+        known["denoiser_sha256"] = _trees.digest(arrays) if arrays else None
+    if level is None:
+        level = f"tree {_trees.digest(g.scales)[:16]}"
+        known |= _describe_levels(voter)
+    settings = {"sigma": g.sigma, "weight_sigma": level, "precision": g.sampling.precision}
+    if g.feature_scale is not None:
+        scale = inputs.broadcast_scale(g.feature_scale, split.input_shape)
+        settings["feature_scale"] = _trees.digest(scale.astype(np.float32))[:16]
+    return {"settings": settings, **known, **_describe_data(split, g.feature_scale, g.noise.norm)}
 
 
 def describe(key: Key, voter: Voter, sample: np.ndarray) -> dict[str, Any]:
@@ -65,7 +93,7 @@ def _generator(key: Key) -> str:
     return ", ".join(words)
 
 
-def describe_data(split: Split, scale: np.ndarray | None, norm: str) -> dict[str, Any]:
+def _describe_data(split: Split, scale: np.ndarray | None, norm: str) -> dict[str, Any]:
     """The settings file's entries about what a radius means, and what it does not cover."""
     units, fixed = f"{norms.LABELS[norm]} distance {split.units}", []
     if scale is not None:
@@ -80,7 +108,7 @@ def describe_data(split: Split, scale: np.ndarray | None, norm: str) -> dict[str
     return {"units": units, "fixed_features": fixed, "data_notes": split.notes}
 
 
-def describe_levels(voter: Voter) -> dict[str, Any]:
+def _describe_levels(voter: Voter) -> dict[str, Any]:
     """The settings file's entries about weight noise that was given as a tree."""
     pairs = zip(voter.operands.weights, voter.operands.scales, strict=True)
     noisy = [

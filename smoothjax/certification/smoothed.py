@@ -1,27 +1,23 @@
 """The smoothed Majority Vote classifier G, checked once and ready to vote."""
 
 import copy
-import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from smoothjax import _checks, _files, _trees, adapters, devices, inputs
+from smoothjax import _checks, _files, _trees, adapters, inputs
 from smoothjax._progress import progress_bar
 from smoothjax._types import Counts, Data, Inputs, Key, Logits, Model, Params, WeightSigma
-from smoothjax.adapters import forward, probe
 from smoothjax.adapters.denoised import Denoised
-from smoothjax.backend import policy
 from smoothjax.backend.compiling import model_jit, standard_promotion
-from smoothjax.certification import datasets, exporting, fingerprints
+from smoothjax.certification import datasets, exporting, fingerprints, voters
 from smoothjax.checkpoints.denoisers import load_denoiser
 from smoothjax.data import Split, overlap
 from smoothjax.data.splits import as_split
-from smoothjax.noise import Noise, as_noise, name_of
+from smoothjax.noise import Noise, as_noise
 from smoothjax.noise.levels import parse_level
 from smoothjax.procedures import Procedure
 from smoothjax.procedures.certify import Certificate, Certify
@@ -31,15 +27,13 @@ from smoothjax.procedures.radii import CertifiedRadii, CertifyAt, CertifyRadii, 
 from smoothjax.procedures.top_k import CertifyTopK, TopK
 from smoothjax.procedures.values import CertifiedValues, CertifyValues
 from smoothjax.results import Log
-from smoothjax.sampling.compiled import CompiledVoter
 from smoothjax.sampling.explanation import Explanation
-from smoothjax.sampling.host import HostVoter
 from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands
 from smoothjax.sampling.sources import Poll, TracedVotes
 from smoothjax.sampling.streams import Streams, group_size
-from smoothjax.sampling.tallies import CLASSES, TALLIES, Tally
+from smoothjax.sampling.tallies import CLASSES, TALLIES
 from smoothjax.sampling.voter import Sampling, Voter
-from smoothjax.sampling.weight_noise import WeightNoise, scales_for
+from smoothjax.sampling.weight_noise import scales_for
 
 
 class Smoothed:
@@ -83,7 +77,7 @@ class Smoothed:
         elif sigma.shape:
             raise TypeError(f"sigma must be one number, got shape {sigma.shape}.")
         self.sigma, self.noise = sigma, as_noise(noise)
-        self._table = self.noise.table(sigma)
+        self.noise_table = self.noise.table(sigma)
         self.sampling = Sampling(sampler, batch_size, precision).checked()
         given = adapters.adapt(model, params)
         self.provenance, self.classifier = given.provenance, given.frozen()
@@ -93,7 +87,7 @@ class Smoothed:
         self.feature_scale = inputs.as_feature_scale(feature_scale)
         self.scales = scales_for(weight_sigma, self.classifier)
         is_level = isinstance(weight_sigma, str | int | float)
-        self._level = parse_level(weight_sigma) if is_level else None
+        self.level = parse_level(weight_sigma) if is_level else None
         self._holds_tracers = _trees.is_traced(sigma, self.scales, self.classifier.variables)
         self._differentiable: dict[Any, NoisyModel] = {}
         self._voters: dict[Any, Voter] = {}
@@ -111,12 +105,14 @@ class Smoothed:
         procedure.check(None if _trees.is_traced(self.sigma) else self.sigma, self.noise)
         group = group_size(procedure.n)
         streams, batch = Streams.of(key, group), self._inputs(x)
+        if procedure.certifies:
+            inputs.check_not_fitted(self.classifier.fitted_on, [batch])
         # Streams come from a jitted function, so inside another they are tracers.
         if self._holds_tracers or _trees.is_traced(streams, batch):
-            voter, valid = self._traced_voter(procedure, batch)
+            known = self._voters.get((batch.shape[1:], batch.dtype, CLASSES))
+            voter, valid = voters.traced(self, batch, procedure, known)
             poll = Poll(procedure, voter, streams, self.sigma, len(x), group)
             return procedure.result(procedure.run(TracedVotes(poll, batch, valid)))
-        self._refuse_fitted(procedure, [batch])
         voter = self._voter(batch, procedure)
         if procedure.needs_labels:
             if np.shape(labels)[:1] != (len(x),):
@@ -147,11 +143,12 @@ class Smoothed:
         plan = datasets.Plan.of(split := as_split(data, labelled=False), indices, shard)
         g = self.for_data(split)
         voter = g._voter(g._inputs(split.inputs(plan.sample)), procedure)
-        self._refuse_fitted(procedure, split.blocks(plan.ids))
+        if procedure.certifies:
+            inputs.check_not_fitted(self.classifier.fitted_on, split.blocks(plan.ids))
         if split.has_labels or procedure.needs_labels:
             procedure.check_labels(as_split(split).labels, voter.output_shape)
         output = datasets.Output(Path(out), overwrite, checkpoint_seconds, info or {}, progress)
-        known = g._describe(split, voter)
+        known = fingerprints.describe_smoothed(g, split, voter)
         return datasets.write_log(procedure, key, voter, plan, known, output, g.classifier)
 
     def certify(
@@ -273,7 +270,7 @@ class Smoothed:
         x = inputs.as_inputs(x)
         if (model := self._differentiable.get((x.shape[1:], x.dtype))) is None:
             if self._is_traced(x):
-                model = self.noisy_model(x, differentiated=True)
+                model = voters.noisy_model(self, x, differentiated=True)
             else:
                 model, _ = self.checked(x, quiet=True, differentiated=True)
                 self._differentiable[x.shape[1:], x.dtype] = model
@@ -295,7 +292,7 @@ class Smoothed:
     ) -> tuple[NoisyModel, Any]:
         """The model and the inputs, checked on this host alone, for work other than voting."""
         x = self._on_host(x, quiet)
-        return self._probed(self.noisy_model(x, differentiated), x, CLASSES), x
+        return voters.probed(self, voters.noisy_model(self, x, differentiated), x, CLASSES), x
 
     def for_data(self, split: Split) -> "Smoothed":
         """This classifier, checked against a data set and with no noise on its fixed features."""
@@ -331,21 +328,6 @@ class Smoothed:
             return self.classifier
         return Denoised.behind(self.denoiser.at(self.input_sigma(shape), shape), self.classifier)
 
-    def noisy_model(self, x: Inputs, differentiated: bool = False) -> NoisyModel:
-        """The model traced for inputs like `x`, with no check of their values."""
-        return self._traced(self.base_model(x.shape[1:]), x, differentiated)
-
-    def _traced(
-        self, f: adapters.Classifier, x: Inputs, differentiated: bool = False
-    ) -> NoisyModel:
-        traced = forward.trace(f, x.shape[1:], x.dtype, differentiated)
-        function = NoisyForward(traced, WeightNoise.of(f.weights, self.scales), self.noise)
-        return NoisyModel(f, function, self._operands(f, x), x.shape[1:])
-
-    def _operands(self, f: adapters.Classifier, x: Inputs) -> Operands:
-        sigma = jnp.asarray(self.input_sigma(x.shape[1:]), x.dtype)
-        return Operands(f.weights, self.scales, f.state, sigma, self._table)
-
     def _inputs(self, x: Inputs, quiet: bool = False) -> Any:
         x = inputs.as_inputs(x, self.classifier.expects.get("column_names"))
         if self.provenance:
@@ -356,18 +338,6 @@ class Smoothed:
                 behind = self.denoiser and self.denoiser.name
                 inputs.warn_of_misuse(self.provenance, x, self.sigma, self.noise, behind or None)
         return x
-
-    def _refuse_fitted(self, procedure: Procedure, blocks: Iterable[np.ndarray]) -> None:
-        if not (procedure.certifies and self.classifier.fitted_on):
-            return
-        known = [
-            each in self.classifier.fitted_on for x in blocks for each in overlap.row_hashes(x)
-        ]
-        if sum(known) > 1 or all(known):  # Real data sets hold the odd duplicate.
-            raise ValueError(
-                f"The model was adapted on {sum(known):,} of these inputs, so an attack on them "
-                "would have changed the model too. Certify other inputs, or adapt on others."
-            )
 
     def _on_host(self, x: Inputs, quiet: bool) -> np.ndarray:
         if self._is_traced(checked := self._inputs(x, quiet)):
@@ -380,94 +350,12 @@ class Smoothed:
     def _voter(self, x: np.ndarray, procedure: Procedure) -> Voter:
         tally = TALLIES[procedure.tally]
         if (voter := self._voters.get((x.shape[1:], x.dtype, tally))) is None:
-            voter = self._new_voter(x, tally, procedure)
+            voter = voters.new(self, x, procedure)
             self._voters[x.shape[1:], x.dtype, tally] = voter
         procedure.check_output(voter.output_shape, self.sigma, self.noise)
         return voter
-
-    def _new_voter(self, x: np.ndarray, tally: Tally, procedure: Procedure) -> Voter:
-        f = self.base_model(x.shape[1:])
-        if self.sampling.sampler != "dense" and jax.process_count() == 1 and f.host:
-            return HostVoter(f, self._operands(f, x), self.noise, self.sampling, tally, x)
-        model = self._traced(f, x)
-        procedure.check_output(model.forward.output_shape, self.sigma, self.noise)
-        self._probed(model, x, tally)
-        devices.require_same(
-            lambda: {
-                "sigma": (self.sigma, name_of(self.noise)),
-                "feature_scale": _trees.digest(self.feature_scale),
-                "weight_sigma": _trees.digest(self.scales),
-                "the weights": _trees.digest([f.weights, f.state]),
-                "the model": f.architecture or model.forward.fingerprint,
-                "the sampler, batch size or precision": self.sampling,
-            }
-        )
-        return CompiledVoter(model, self.sampling, policy.agreed(), tally)
-
-    def _probed(self, model: NoisyModel, x: np.ndarray, tally: Tally) -> NoisyModel:
-        model.classifier.check_near(x, self.input_sigma(x.shape[1:]), self.noise.reach)
-        _rows_are_independent(model, x[0], tally)
-        return model
-
-    def _traced_voter(self, procedure: Procedure, x: Inputs) -> tuple[Voter, jax.Array]:
-        """The voter inside a JAX transformation, and which inputs pass the checks."""
-        if not procedure.works_in_jit:
-            raise TypeError(
-                f"{procedure.kind} looks at its votes on the host, so it cannot run in jax.jit."
-            )
-        known = self._voters.get((x.shape[1:], x.dtype, CLASSES))
-        is_probed = isinstance(known, CompiledVoter)
-        model = known.model if isinstance(known, CompiledVoter) else self.noisy_model(x)
-        procedure.check_output(model.forward.output_shape, self.sigma, self.noise)
-        valid = inputs.usable_rows(x, model.operands.sigma, self.noise)
-        if not is_probed:
-            valid &= _rows_are_independent(model, jnp.asarray(x)[jnp.argmax(valid)], CLASSES)
-        for level in jax.tree.leaves((self.sigma, self.scales)):
-            if _trees.is_traced(level):
-                valid &= (jnp.isfinite(level) & (level >= 0)).all()
-        hardware = dataclasses.replace(policy.current(), owns_programs=False)
-        return CompiledVoter(model, self.sampling, hardware), valid
-
-    def _describe(self, split: Split, voter: Voter) -> dict[str, Any]:
-        """A settings file's entries about the noise levels, and about this model with this data."""
-        level, known = self._level, dict[str, Any](training_data=self.was_trained_on(split))
-        known["model_source"] = self.classifier.expects.get("source")
-        known["model_type"] = getattr(
-            model := self.classifier.model, "__name__", type(model).__name__
-        )
-        known["class_names"] = self.classifier.class_names or split.classes
-        known["trained_sigma"] = self.provenance.sigma if self.provenance else None
-        if self.denoiser:
-            front = self.denoiser.at(self.input_sigma(split.input_shape), split.input_shape)
-            arrays = jax.tree.leaves(front.variables)
-            known["denoiser"] = self.denoiser.name
-            known["denoiser_sha256"] = _trees.digest(arrays) if arrays else None
-        if level is None:
-            level = f"tree {_trees.digest(self.scales)[:16]}"
-            known |= fingerprints.describe_levels(voter)
-        settings = {
-            "sigma": self.sigma,
-            "weight_sigma": level,
-            "precision": self.sampling.precision,
-        }
-        if self.feature_scale is not None:
-            scale = inputs.broadcast_scale(self.feature_scale, split.input_shape)
-            settings["feature_scale"] = _trees.digest(scale.astype(np.float32))[:16]
-        data = fingerprints.describe_data(split, self.feature_scale, self.noise.norm)
-        return {"settings": settings, **known, **data}
 
 
 @model_jit
 def _logits(function: NoisyForward, operands: Operands, key: Key, x: Inputs) -> Logits:
     return function.logits(function.prepare(operands), key, x)
-
-
-def _rows_are_independent(model: NoisyModel, row: Any, tally: Tally) -> Any:
-    """True, or an error; inside a JAX transformation, a traced answer."""
-    if model.classifier.architecture:
-        return True
-    weights, _, state, sigma, _ = model.operands
-    sound = probe.rows_are_independent(model.forward, tally.keeps_draws, weights, state, row, sigma)
-    if not _trees.is_traced(sound) and not sound:
-        raise ValueError(f"{probe.MIXES_ROWS} {forward.TRAINING_MODE_HINT}")
-    return sound

@@ -87,13 +87,9 @@ def assign(
         raise ValueError(f"{sheet.name} has no column of features.")
     if strays := [place for place in held if place not in features]:
         raise ValueError(f"--fixed names {sheet.title(strays[0])}, which is not a feature.")
-    unused = [place for place in range(len(keys)) if place not in (target, split, *features)]
-    names = [place for place in unused if _names_the_rows(sheet, place, keys[place])]
-    names += [place for place in unused if keys[place] in ("name", "file", "filename")]
-    names = [place for place in names if sheet.cells[:, place].any()]
-    return Roles(
-        keys, target, split, next(iter(names), None), features, text, sorted({*held, *text})
-    )
+    # What the user drops may be private, so it stays out of the logs.
+    names = _id_column(sheet, keys, taken=(target, split, *features, *dropped))
+    return Roles(keys, target, split, names, features, text, sorted({*held, *text}))
 
 
 def no_label(sheet: Sheet) -> ValueError:
@@ -151,6 +147,17 @@ def _names_the_rows(sheet: Sheet, place: int, key: str) -> bool:
     words = _sheets.key(re.sub("([a-z])([A-Z])", r"\1_\2", sheet.title(place)))
     joined = key.endswith("id") and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
     return bool(key.startswith(_UNNAMED) or _ROW_NAMES.fullmatch(words) or joined)
+
+
+def _id_column(sheet: Sheet, keys: list[str], taken: Sequence[int | None]) -> int | None:
+    for place, key in enumerate(keys):
+        if (
+            place not in taken
+            and _names_the_rows(sheet, place, key)
+            and sheet.cells[:, place].any()
+        ):
+            return place
+    return None
 
 
 def _is_a_feature(sheet: Sheet, place: int, key: str) -> bool:

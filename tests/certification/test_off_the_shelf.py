@@ -105,6 +105,12 @@ def test_adapting_takes_the_statistics_of_denoised_inputs(kind, tmp_path):
     g = sj.Smoothed(*sj.load_model(tmp_path, *with_norm(kind))[:2], 2.0)
     with pytest.raises(ValueError, match="was adapted on 3 of these"):
         g.certify(KEY, x[:3], n=20)
+    with pytest.raises(ValueError, match="adapted on 1 of these inputs.* number 2"):
+        g.certify(KEY, np.stack([x[0] + 1, x[1]]), n=20)
+    with pytest.raises(ValueError, match="was adapted on 3 of these"):
+        jax.jit(lambda key: g.certify(key, x[:3], n=20))(KEY)
+    with pytest.raises(TypeError, match="outside jax.jit"):
+        jax.jit(lambda x: g.certify(KEY, x, n=20))(x[:3])
     assert g.certify(KEY, x[:3] + 1, n=20).counts.sum() == 60
 
 
