@@ -6,7 +6,6 @@ import pytest
 from hypothesis import settings
 
 import smoothjax as sj
-from smoothjax.backend import compiling
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -21,7 +20,15 @@ def isolated(tmp_path_factory):
         patch.setenv("KERAS_HOME", str(tmp_path_factory.mktemp("keras")))
         patch.setenv("SMOOTHJAX_OFFLINE", "1")
         patch.delenv("SMOOTHJAX_DEBUG", raising=False)
-        compiling.use_disk_cache()
+        # Many tests compile the same programs, so all workers and subprocesses share them.
+        own = tmp_path_factory.getbasetemp()
+        shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+        for name, value in {
+            "jax_compilation_cache_dir": str(shared / "compiled"),
+            "jax_persistent_cache_min_compile_time_secs": 0.05,
+        }.items():
+            patch.setenv(name.upper(), str(value))
+            jax.config.update(name, value)
         yield
 
 

@@ -4,7 +4,10 @@ import os
 import subprocess
 import sys
 
+import jax
 import pytest
+
+from smoothjax.backend import compiling
 
 PROGRAM = """
 import os, sys
@@ -43,3 +46,14 @@ def test_a_program_compiled_for_one_core_is_not_run_on_more(tmp_path):
     run("one core", NPROC="8")
     run("one core", PJRT_NPROC="8")
     run("one core", JAX_NUM_CPU_DEVICES="4")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The cache is elsewhere.")
+def test_programs_go_to_the_users_cache_unless_jax_has_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(jax.config, "update", (told := {}).__setitem__)
+    compiling.use_disk_cache()
+    assert not told
+    monkeypatch.setattr(type(jax.config), "jax_compilation_cache_dir", None)
+    compiling.use_disk_cache()
+    assert told["jax_compilation_cache_dir"] == str(tmp_path / "smoothjax/compiled")
