@@ -44,7 +44,8 @@ STAGES: dict[str, dict[str, Stage]] = {
         "vit": Stage("squared", 1, 1.5e-3, "ViT", {"features": 8, "answers": 1}, 224, 4),
     },
     "cifar10-denoiser": {
-        "squared": Stage(None, 4, 8e-3, batch=64),
+        "squared": Stage(None, 2, 8e-3, batch=64),
+        "resnet": Stage("squared", 4, 4e-3, "ResNet-56", {"features": 8, "answers": 3}, batch=64),
     },
 }
 CLASSIFIERS: dict[str, Any] = {
