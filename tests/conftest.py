@@ -7,6 +7,9 @@ from hypothesis import settings
 
 import smoothjax as sj
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's threads would spin while they wait for a core.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -101,7 +101,7 @@ def compile_count(policy: Policy, work: Workload, block: Block) -> Callable[[Any
     program = policy.compile(count, work, np.zeros(3, np.int32), block)
 
     def on_cores(spans: np.ndarray, block: Block) -> Any:
-        jobs = spans[spans[:, 1] > spans[:, 0]]
+        jobs = [span for span in spans if span[1] > span[0]]
         parts = parallel.on_cores(lambda span: [*map(np.asarray, program(span, block))], jobs)
         return sum(total for total, _ in parts), parts[0][1]
 

@@ -9,6 +9,7 @@ from smoothjax.attacks import gradient as attacks
 from smoothjax.training import Recipe
 from smoothjax.training.objectives import s2o
 
+pytestmark = pytest.mark.quick_compile
 RNG = np.random.default_rng(0)
 W, X = RNG.normal(size=(6, 2)).astype(np.float32), RNG.random((5, 6), np.float32)
 DIRECTION, Y = W[:, 1] - W[:, 0], np.zeros(5, int)

@@ -84,7 +84,8 @@ def test_a_limit_on_file_sizes_is_not_blamed_on_the_users_files(saved_model, tmp
     def limited(*arguments):
         limit = resource.RLIMIT_FSIZE, (2000, 2000)
         program = f"import resource, smoothjax.cli as c; resource.setrlimit{limit}; c.main()"
-        return finish(start("-c", program, *arguments), code=3)
+        # Without -B, Python would leave bytecode that is cut off at the limit.
+        return finish(start("-B", "-c", program, *arguments), code=3)
 
     message = limited("certify", "digits", saved_model, 0.25, tmp_path / "log")
     assert "File too large" in message

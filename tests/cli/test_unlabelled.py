@@ -105,7 +105,7 @@ def test_a_table_gets_its_ids_and_the_names_of_the_classes():
         assert "no label" in result.stderr
         cells = pd.read_csv("log.tsv", sep="\t")[["name", "class_name"]].to_numpy().tolist()
         assert cells == [["'-0x", "small, very"], ["'-19x", "'@big"]]
-    new.assign(name="private").to_csv("new.csv", index=False)
+    new.assign(name="private", kind="").to_csv("new.csv", index=False)
     ok("predict", "new.csv", "model", 1, "log.tsv", "--N", 100, "--overwrite", "--drop", "id")
     assert sj.results.read_log("log.tsv")["name"].tolist() == ["line 2", "line 3"]
     new[["id", "a"]].to_csv("short.csv", index=False)

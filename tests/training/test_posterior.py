@@ -6,6 +6,7 @@ import smoothjax as sj
 from smoothjax.models import MLP
 from smoothjax.training import Recipe, load_posterior, train_posterior
 
+pytestmark = pytest.mark.quick_compile
 RECIPE = Recipe(0.25, "10%", epochs=20, batch_size=64, learning_rate=0.03)
 
 
