@@ -23,6 +23,7 @@ nav:
   - Look something up:
       - cli.md
       - data.md
+      - tables.md
       - formats.md
       - migrating.md
       - scaling.md

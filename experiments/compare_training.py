@@ -7,13 +7,12 @@ that to choose settings, so that the test set plays no part in the choice.
 import argparse
 import functools
 import itertools
-from typing import Any
 
 import numpy as np
-from scipy import stats
 
 import smoothjax as sj
 from common import published, runner
+from common.intervals import seeds_margin
 from common.recipes import adamw
 from smoothjax.results import metrics, plots
 from smoothjax.training import defaults
@@ -74,13 +73,6 @@ def score(run: runner.Experiment, objective: str, penalty: str, seed: int) -> li
     return run.remember(folder / "score.json", compute)
 
 
-def interval(values: np.ndarray) -> Any:
-    """Half the width of a 95% t-interval for the mean over seeds (the first axis)."""
-    if len(values) < 2:
-        return np.zeros(values.shape[1:])
-    return stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-
-
 def draw(run: runner.Experiment, penalties: list[str], seeds: range) -> None:
     figure, axes = plots.panels(width=7)
     radii = (f"r={radius:g}" for radius in published.RADII)
@@ -94,11 +86,11 @@ def draw(run: runner.Experiment, penalties: list[str], seeds: range) -> None:
             for name in (penalty, "none")
         )
         numbers[f"{objective}, {penalty}"] = values.tolist()
-        mean, half = values.mean(0), interval(values)
+        mean, half = values.mean(0), seeds_margin(values)
         gain = values[:, -1] - base[:, -1]  # Equal seeds share their start and their batches.
         cells = [f"{m:.1f} ± {h:.1f}" for m, h in zip(mean[:-1], half[:-1], strict=True)]
         cells.append(f"{mean[-1]:.3f} ± {half[-1]:.3f}")
-        cells += [f"{value:.3f}" if column else "" for value in (gain.mean(), interval(gain))]
+        cells += [f"{value:.3f}" if column else "" for value in (gain.mean(), seeds_margin(gain))]
         table.append([objective, penalty, *cells])
         label = None if row else penalty
         axes.errorbar(

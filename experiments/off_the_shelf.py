@@ -11,6 +11,7 @@ import numpy as np
 
 import smoothjax as sj
 from common import runner, shelf
+from common.intervals import with_interval
 from smoothjax.results import Log, metrics
 from smoothjax.training import defaults
 
@@ -98,7 +99,7 @@ def publish(run: runner.Experiment) -> None:
             shares = [""] * 4
             if case.certified:
                 found = metrics.summarize(certified(run, name, sigma), None, 0.95)
-                each = map(shelf.with_interval, found["certified_accuracy"], found["intervals"])
+                each = map(with_interval, found["certified_accuracy"], found["intervals"])
                 shares = [found["examples"], *each]
             table.append(row + shares)
     run.publish(None, f"Accuracy in %, from up to {MOST_VOTES} votes an image", table[1:], table)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 import smoothjax as sj
 from common import runner
+from common.intervals import seeds_margin
 from smoothjax import bounds, training
 from smoothjax.training import defaults
 
@@ -107,28 +108,31 @@ def measure(run: runner.Experiment, method: str, seed: int) -> dict[str, Any]:
     return run.remember(folder / "statistics.json", compute)
 
 
+def table_of(results: dict[str, list[dict[str, Any]]]) -> list[list[object]]:
+    """Means and deviations over seeds, and each penalty's gain under attack, paired by seed."""
+    factors = {"clean": 100, "attacked": 100, "penalty, clean": 1, "penalty, adversarial": 1}
+    gain = "gain", "its 95% margin"
+    table: list[list[object]] = [
+        ["training", "clean %", "PGD-20 %", "penalty, clean", "penalty, adversarial", *gain]
+    ]
+    for method, runs in results.items():
+        cells = dict.fromkeys([*factors, *gain], "")
+        for name in factors.keys() & runs[0].keys():
+            values = [factors[name] * r[name] for r in runs]
+            cells[name] = f"{np.mean(values):.2f} ± {np.std(values, ddof=len(runs) > 1):.2f}"
+        if method in ("exact", "fast") and len(runs) > 1:
+            pairs = zip(runs, results["none"], strict=True)
+            gains = [100 * (own["attacked"] - other["attacked"]) for own, other in pairs]
+            cells.update(
+                zip(gain, (f"{np.mean(gains):.2f}", f"{seeds_margin(gains):.2f}"), strict=True)
+            )
+        table.append([METHODS[method], *cells.values()])
+    return table
+
+
 def draw(run: runner.Experiment, methods: list[str], seeds: range) -> None:
     results = {method: [measure(run, method, seed) for seed in seeds] for method in methods}
     dataset, arch, _, recipe = setting(run)
-    table: list[list[object]] = [
-        ["training", "clean %", "PGD-20 %", "penalty, clean", "penalty, adversarial"]
-    ]
-    for method, runs in results.items():
-        cells = []
-        for name, factor in (
-            ("clean", 100),
-            ("attacked", 100),
-            ("penalty, clean", 1),
-            ("penalty, adversarial", 1),
-        ):
-            values = [factor * r[name] for r in runs if name in r]
-            cells.append(
-                f"{np.mean(values):.2f} ± {np.std(values, ddof=len(values) > 1):.2f}"
-                if values
-                else ""
-            )
-        table.append([METHODS[method], *cells])
-
     robust = methods[1:]
     figure = Figure(figsize=(12, 7.5), layout="constrained")
     grid = figure.add_gridspec(2, len(robust))
@@ -171,7 +175,7 @@ def draw(run: runner.Experiment, methods: list[str], seeds: range) -> None:
         method: [{name: value for name, value in r.items() if name != "matrix"} for r in runs]
         for method, runs in results.items()
     }
-    run.publish(figure, caption, numbers, table)
+    run.publish(figure, caption, numbers, table_of(results))
 
 
 def plan(run: runner.Experiment) -> runner.Steps:

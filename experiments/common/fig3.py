@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from scipy import stats
 
 from common import estimates
+from common.intervals import seeds_margin
 from common.runner import Experiment, Steps, title_of
 from common.sweeps import CONTROL, Sweep, Variant, paper_mlps
 from smoothjax import _checks, certify_dataset, inputs
@@ -187,7 +187,7 @@ def _cells(rows: list[Row], baseline: Row, radius: float) -> list[object]:
     own, plain = ([metrics.average_radius(log) for log in row.logs] for row in (last, baseline))
     if len(own) > 1:  # Equal seeds share their start and their batches.
         gains = np.subtract(own, plain)  # type: ignore[arg-type]
-        margin = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+        margin = seeds_margin(gains)
         gain, ends = gains.mean(), gains.mean() + np.array([-margin, margin])
     else:
         found = compare(baseline.logs[0], last.logs[0], [0])

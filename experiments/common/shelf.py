@@ -5,8 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import smoothjax as sj
 from smoothjax.training import defaults
 
@@ -39,9 +37,3 @@ def adapted_resnet50(folder: Path, sigma: float) -> tuple[Any, Any, dict[str, An
             folder, *pair, input_shape=photos.input_shape, sigma=sigma, extra={"denoiser": name}
         )
     return sj.load_model(folder)
-
-
-def with_interval(share: float, ends: list[float]) -> str:
-    """A share and its interval, in %."""
-    low, high = np.multiply(100, ends)
-    return f"{100 * share:.1f} ({low:.1f} to {high:.1f})"
