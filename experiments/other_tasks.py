@@ -24,8 +24,8 @@ KEY, TRAINING_KEY = defaults.key_for("certify", 0), defaults.key_for("train", 0)
 def publish(
     run: runner.Experiment, name: str, logs: list[Log], caption: str, **options: Any
 ) -> None:
-    """A report's table and picture, under a name of their own."""
-    figure = plots.plot_curves(logs, data=options.pop("data", None))
+    """A report's table and picture, under a name of their own. `drawn` are the picture's logs."""
+    figure = plots.plot_curves(options.pop("drawn", logs), data=options.pop("data", None))
     contents = reports.contents_of(groups.rows_of(logs), Request(**options))
     numbers = [{k: v for k, v in each.items() if k != "log"} for each in contents.summaries]
     runner.Experiment(f"{run.name}_{name}", run.options).publish(
@@ -89,7 +89,7 @@ def values(run: runner.Experiment) -> None:
             g, path = sj.Smoothed(*pair, sigma), folder / f"{name}-{radius}.tsv"
             logs.append(g.run_dataset(CertifyValues(radius, n), KEY, test, path))
     caption = f"Diabetes progression, {len(test)} patients, sigma {sigma}, n = {n:,}"
-    publish(run, "values", logs, caption, tolerance=75)
+    publish(run, "values", logs, caption, tolerance=75, drawn=logs[:1])
 
 
 def scenes(digits: sj.data.Split, count: int) -> sj.data.ArraySplit:
@@ -130,7 +130,8 @@ def positions(run: runner.Experiment) -> None:
         g.run_dataset(CertifyPositions(r), KEY, test, folder / f"r={r}.tsv", progress=run.progress)
         for r in (0, 0.125, 0.25)
     ]
-    publish(run, "positions", logs, f"{len(test)} scenes of digits, sigma 0.25, n = 300", data=test)
+    caption = f"{len(test)} scenes of digits, sigma 0.25, n = 300"
+    publish(run, "positions", logs, caption, data=test, drawn=logs[-1:])
 
 
 def plan(run: runner.Experiment) -> runner.Steps:

@@ -58,7 +58,7 @@ def memory_bytes() -> int:
 def describe() -> str:
     """The hardware in a few words, for logs and figures."""
     if on_cpu():
-        return f"{cpu_cores()} CPU cores"
+        return "1 CPU core" if cpu_cores() == 1 else f"{cpu_cores()} CPU cores"
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
 
 

@@ -1,6 +1,7 @@
 """The report as one HTML page, which needs no other file and no knowledge of smoothing."""
 
 import base64
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from smoothjax.results.layout import Rows
 from smoothjax.results.logs import Log
 
 _WEAKEST, _CLASSES = 10, 200  # the most rows of each
+_MOST_TURNED = 6  # rows, as for two logs with their intervals
 
 
 def render(
@@ -40,13 +42,20 @@ def render(
         sections=[
             _section(row, request) for row in rows if len(row.logs) == 1 and len(row.logs[0])
         ],
-        table=table,
+        table=_upright(table),
         notes=notes,
         picture=figure and base64.b64encode(plots.rendered(figure, "svg")).decode(),
         settings=about.settings(rows),
         limits=about.limits(opened),
     )
     return text.encode("ascii", "xmlcharrefreplace").decode() + "\n"
+
+
+def _upright(table: Rows) -> Rows:
+    """The table, turned if it has few rows, so that it fits a narrow page."""
+    if len(table) > _MOST_TURNED:
+        return table
+    return [list(column) for column in itertools.zip_longest(*table, fillvalue="")]
 
 
 def _section(row: Row, request: Request) -> dict[str, Any]:
