@@ -39,8 +39,9 @@ def test_a_radius_ends_before_the_label_leaves_the_top_k(boxed):
     assert found.radius[2] == 0
 
 
-def test_failures_are_rare_when_the_label_is_just_outside_the_top_k():
-    counts = np.random.default_rng(0).multinomial(300, [0.5, 0.2499, 0.2501], 20_000)
+@pytest.mark.parametrize("rates", [[0.5, 0.2499, 0.2501], [0.5, 0.2499, 0.2501, 0]])
+def test_failures_are_rare_when_the_label_is_just_outside_the_top_k(rates):
+    counts = np.random.default_rng(0).multinomial(300, rates, 20_000)
     radii = sj.top_k_radius(counts, np.ones(20_000, int), 2, 1.0, 0.3)
     assert radii.any()
     assert_rarely(np.count_nonzero(radii), 20_000, 0.3 * 2 / 3)
