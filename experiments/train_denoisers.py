@@ -42,6 +42,8 @@ STAGES: dict[str, dict[str, Stage]] = {
         "features": Stage("squared", 1, 3e-3, "ResNet-18", {"features": 16, "answers": 0}, 128, 8),
         "answers": Stage("squared", 1, 3e-3, "ResNet-18", {"features": 16, "answers": 2}, 128, 8),
         "vit": Stage("squared", 1, 1.5e-3, "ViT", {"features": 8, "answers": 1}, 224, 4),
+        "longer": Stage("squared", 16, 6e-3),
+        "longer-vit": Stage("longer", 3, 1.5e-3, "ViT", {"features": 16, "answers": 2}, 224, 4),
     },
     "cifar10-denoiser": {
         "squared": Stage(None, 2, 8e-3, batch=64),
