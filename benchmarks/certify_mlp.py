@@ -36,7 +36,7 @@ def certifier(
 
 def seconds_for(inputs: int, n: int) -> float:
     """The time of certifying, after compiling."""
-    certifier(inputs, 1000, "dense")()
+    certifier(inputs, 2048, "dense")()  # From there on, n leaves the steps as they are.
     return harness.timed(certifier(inputs, n, "dense"))[1]
 
 

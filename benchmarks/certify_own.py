@@ -80,7 +80,7 @@ def main() -> None:
     others = {
         "layer norm and GELU": (linen(after=lambda: [nn.LayerNorm(), nn.gelu]), 10_000, 50_000),
         "clipped input": (linen(lambda x: jnp.clip(x, 0, 1)), 2000, 50_000),
-        "LeNet": (built_in(sj.models.LeNet()), 32, 1000),
+        "LeNet": (built_in(sj.models.LeNet()), 512, 1000),
         "ResNet-20": (built_in(sj.models.CifarResNet(20)), 6, 200),
     }
     # For each model: (inputs, the baseline and its votes, the votes of "auto", the wanted ratio).

@@ -12,6 +12,7 @@ import numpy as np
 from certify_resnet import ART, INPUTS, TORCH, in_pytorch
 
 import smoothjax as sj
+from smoothjax.sampling.streams import Stream
 
 NAME = "WideResNet-16-4"
 BLOCK = 160  # The inputs that share a draw when a CPU certifies a data set with this model.
@@ -27,7 +28,9 @@ def main() -> None:
     g = sj.Smoothed(model, params, 0.25, sj.relative_sigma(params, 0.02))
 
     def certifier(inputs: int, n: int) -> harness.Case:
-        return lambda: float(g.sample_votes(jax.random.key(0), x[:inputs], n).sum())
+        # All inputs share their draws, as they do at any useful n.
+        voter, stream = g.voter(x), Stream(jax.random.key(0))
+        return lambda: voter.count(stream, x[:inputs], range(n), voter.layout(inputs, n)).sum()
 
     ours = {f"{size} inputs": certifier(size, n * INPUTS // size) for size in (BLOCK, INPUTS)}
     harness.print_rates(measured := harness.rates(ours | in_pytorch(NAME, n), rounds=5))

@@ -95,9 +95,11 @@ def _count(voter: CompiledVoter, stream: Stream, n: int, x: Inputs) -> Counts:
         return jax.lax.fori_loop(jnp.int32(0), (stop - first + block - 1) // block, add, counts)
 
     counts, zero = jnp.zeros((x.shape[0], voter.num_classes), jnp.int32), jnp.int32(0)
+    if voter.sampler.skips_padding:  # No group is smaller than such a block.
+        return add_blocks(counts, zero, size, group_size(1))
     if (block := min(_BLOCK, voter.layout(_BLOCK, n).inputs)) < _BLOCK:
         block = 1 << (block.bit_length() - 1)  # No block may reach into the next group.
-    if block == 1 or voter.sampler.skips_padding:
+    if block == 1:
         return add_blocks(counts, zero, size, block)
     in_blocks = jnp.where(size % block <= block // 4, size - size % block, size)
     return add_blocks(add_blocks(counts, zero, in_blocks, block), in_blocks, size, 1)

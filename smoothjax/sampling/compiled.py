@@ -22,6 +22,7 @@ from smoothjax.sampling.streams import EVERYONE, Stream
 from smoothjax.sampling.tallies import CLASSES, Tally
 from smoothjax.sampling.voter import Sampling, Voter
 
+_FEW = 64  # inputs, for the long looks at the last undecided ones
 _CHUNK_SECONDS = 1.0
 _CHUNK_VALUES = 2**20  # The most outputs that a chunk keeps, if one step of each worker allows it.
 
@@ -57,10 +58,13 @@ class CompiledVoter(Voter):
     def shrunk_layout(self, count: int, left: int, votes: int, group: int = EVERYONE) -> Layout:
         # Each step is compiled, so they come from a short list.
         votes = 8 if votes < 128 else 128 if votes < 2048 else 2048
-        if self.sampler.skips_padding:
-            return self.layout(count, votes, group)
-        block = self.layout(count, 2048, group).inputs
         left = -(-left // -(-count // group))  # That many are left in a group, on average.
+        if self.sampler.skips_padding:
+            step = self.layout(count, votes, group)
+            # Padding gets no votes, but it still goes through each step's shared products.
+            is_sparse = votes == 2048 and left < _FEW < step.inputs
+            return step._replace(inputs=_FEW) if is_sparse else step
+        block = self.layout(count, 2048, group).inputs
         while block > 1 and left < 2 * block and left % block:
             block = -(-block // 4)
         step = self.layout(block, 2048, group)
