@@ -14,7 +14,7 @@ def load_denoiser(source: Any) -> Denoiser:
     """A denoiser, as a function `(noisy x, sigma) -> x` that `Smoothed` takes too.
 
     Args:
-        source: "pretrained:photos", a folder that `train_denoiser`
+        source: "pretrained:photos", "pretrained:cifar10-denoiser", a folder that `train_denoiser`
             saved, a diffusion model as "hf:NAME", or your own function or its "module:name".
     """
     if isinstance(source, Denoiser):

@@ -70,7 +70,7 @@ NoiseKind = Annotated[
 Denoiser = Annotated[
     str | None,
     Option(
-        help="Goes before the model: pretrained:photos, a saved one, "
+        help="Goes before the model: pretrained:photos, pretrained:cifar10-denoiser, a saved one, "
         "hf:NAME of a diffusion model, module:function, or none. By default the shipped one that "
         "the model was adapted to."
     ),

@@ -12,7 +12,7 @@ from smoothjax.checkpoints import pretrained
 
 pytestmark = pytest.mark.quick_compile
 
-DENOISERS = ["photos"]
+DENOISERS = ["photos", "cifar10-denoiser"]
 CLASSIFIERS = [name for name in pretrained.names() if name not in DENOISERS]
 
 

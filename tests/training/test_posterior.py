@@ -40,6 +40,7 @@ def test_the_bound_is_useful_and_above_the_test_rate(saved, digits):
 
 
 @pytest.mark.slow
+@pytest.mark.quick_compile(False)  # It must round as the fixture did.
 def test_nothing_of_the_prior_depends_on_the_bounds_examples(saved, digits):
     _, posterior = saved
     unseen = {row.tobytes() for row in posterior.unseen.x}
