@@ -77,16 +77,7 @@ def certify(
     """
     if not _trees.is_traced(sigma):
         _checks.positive("sigma", sigma)
-    g = Smoothed(
-        model,
-        params,
-        sigma,
-        weight_sigma,
-        noise,
-        sampler,
-        batch_size=batch_size,
-        precision=precision,
-    )
+    g = _smoothed(model, params, sigma, weight_sigma, noise, sampler, batch_size, precision)
     return g.certify(key, x, n0, n, alpha, formula, progress, runner_up=runner_up)
 
 
@@ -110,16 +101,7 @@ def sample_votes(
     These are the estimation votes that `certify` draws from the same key; see there for the
     arguments. `sigma` may be 0. Inside `jax.jit`, an invalid input gets no votes.
     """
-    g = Smoothed(
-        model,
-        params,
-        sigma,
-        weight_sigma,
-        noise,
-        sampler,
-        batch_size=batch_size,
-        precision=precision,
-    )
+    g = _smoothed(model, params, sigma, weight_sigma, noise, sampler, batch_size, precision)
     return g.sample_votes(key, x, n, progress)
 
 
@@ -144,16 +126,7 @@ def predict(
     A class other than G(x) is returned with probability at most `alpha` (Cohen et al., 2019,
     Proposition 1). See `certify` for the arguments.
     """
-    g = Smoothed(
-        model,
-        params,
-        sigma,
-        weight_sigma,
-        noise,
-        sampler,
-        batch_size=batch_size,
-        precision=precision,
-    )
+    g = _smoothed(model, params, sigma, weight_sigma, noise, sampler, batch_size, precision)
     return g.predict(key, x, n, alpha, progress)
 
 
@@ -184,16 +157,7 @@ def certify_at(
         radius: In the noise's norm, and fixed before any vote is seen.
         max_n: The most estimation votes for one input.
     """
-    g = Smoothed(
-        model,
-        params,
-        sigma,
-        weight_sigma,
-        noise,
-        sampler,
-        batch_size=batch_size,
-        precision=precision,
-    )
+    g = _smoothed(model, params, sigma, weight_sigma, noise, sampler, batch_size, precision)
     return g.certify_at(key, x, radius, max_n, alpha, n0, progress)
 
 
@@ -232,16 +196,7 @@ def certify_radii(
         >>> found.prediction.tolist(), found.radius.tolist()
         ([1], [0.5])
     """
-    g = Smoothed(
-        model,
-        params,
-        sigma,
-        weight_sigma,
-        noise,
-        sampler,
-        batch_size=batch_size,
-        precision=precision,
-    )
+    g = _smoothed(model, params, sigma, weight_sigma, noise, sampler, batch_size, precision)
     return g.certify_radii(key, x, radii, max_n, alpha, n0, progress)
 
 
@@ -293,16 +248,7 @@ def certify_dataset(
         info: Further JSON values for the settings file.
     """
     procedure = procedure_for(n0, n, alpha, formula, runner_up, radius, radii, predict)
-    g = Smoothed(
-        model,
-        params,
-        sigma,
-        weight_sigma,
-        noise,
-        sampler,
-        batch_size=batch_size,
-        precision=precision,
-    )
+    g = _smoothed(model, params, sigma, weight_sigma, noise, sampler, batch_size, precision)
     return g.run_dataset(
         procedure,
         key,
@@ -338,3 +284,8 @@ def procedure_for(
     if radii is not None:
         return CertifyRadii(radii, n0=n0, n=n, alpha=alpha)
     return Predict(n, alpha) if predict else Certify(n0, n, alpha, formula, runner_up)
+
+
+def _smoothed(*arguments: Any) -> Smoothed:
+    *leading, batch_size, precision = arguments
+    return Smoothed(*leading, batch_size=batch_size, precision=precision)
