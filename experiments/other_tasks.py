@@ -27,10 +27,11 @@ def publish(
     """A report's table and picture, under a name of their own. `drawn` are the picture's logs."""
     figure = plots.plot_curves(options.pop("drawn", logs), data=options.pop("data", None))
     contents = reports.contents_of(groups.rows_of(logs), Request(**options))
-    numbers = [{k: v for k, v in each.items() if k != "log"} for each in contents.summaries]
-    runner.Experiment(f"{run.name}_{name}", run.options).publish(
-        figure, caption, numbers, contents.table
-    )
+    with_paths = ("log", "paired")
+    numbers = [
+        {k: v for k, v in each.items() if k not in with_paths} for each in contents.summaries
+    ]
+    run.part(name).publish(figure, caption, numbers, contents.table)
 
 
 def top_k(run: runner.Experiment) -> None:

@@ -48,6 +48,7 @@ STAGES: dict[str, dict[str, Stage]] = {
     "cifar10-denoiser": {
         "squared": Stage(None, 2, 8e-3, batch=64),
         "resnet": Stage("squared", 4, 4e-3, "ResNet-56", {"features": 8, "answers": 3}, batch=64),
+        "longer": Stage("resnet", 6, 4e-3, "ResNet-56", {"features": 8, "answers": 8}, batch=64),
     },
 }
 CLASSIFIERS: dict[str, Any] = {
@@ -133,8 +134,7 @@ def ship(run: runner.Experiment, name: str) -> None:
         table.append(
             [label, stage.start or "", stage.epochs, stage.through or "", weights, *numbers]
         )
-    part = runner.Experiment(f"{run.name}_{name}", run.options)
-    part.publish(None, f"Held-out images. The stage {best} ships.", found, table)
+    run.part(name).publish(None, f"Held-out images. The stage {best} ships.", found, table)
     _, variables, info = sj.load_model(trained(run, name, best))
     about = {"trained_on": TERMS[name], "command": "python experiments/train_denoisers.py"}
     pretrained.write(name, variables, info | about, "float16")

@@ -49,6 +49,10 @@ class Experiment:
     def progress(self) -> bool:
         return sys.stderr.isatty() and devices.is_writer()
 
+    def part(self, name: str) -> "Experiment":
+        """The same run, for a further table or figure with a name of its own."""
+        return Experiment(f"{self.name}_{name}", self.options)
+
     def folder(self, dataset: str) -> Path:
         """Where the models and logs for this data set go."""
         return self.options.out / self.scale / Path(dataset.replace(":", "-")).name
