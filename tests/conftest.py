@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,8 +8,11 @@ from hypothesis import settings
 
 import smoothjax as sj
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's threads would spin while they wait for a core.
+if "PYTEST_XDIST_WORKER" in os.environ:  # More threads would spin while they wait for a core.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("PJRT_NPROC", "1")
+
+gc.set_threshold(100_000)  # Tracing makes many small objects, and few of them form cycles.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -12,6 +12,7 @@ from support import KEY, random_variables
 import smoothjax as sj
 from smoothjax.backend import compiling, cpu_rewrites, jaxprs, policy
 
+pytestmark = pytest.mark.quick_compile
 CPU, CONVOLUTIONAL = policy.CpuPolicy(2**30), policy.Workload(1, True)
 NHWC, NCHW = ("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")
 
@@ -142,6 +143,7 @@ def test_a_materialized_array_has_the_same_values_and_gradient():
 
 
 @pytest.mark.parametrize("rank", [0, 1, 6])
+@pytest.mark.quick_compile(False)
 def test_qr_is_lapacks(rank):
     matrix = (
         normal(20, 6) if rank == 6 else np.outer(normal(20), [1, -1, 0, 2, 0, 0]) * np.float32(rank)
@@ -177,6 +179,7 @@ def gradients(variables, x):
     return value_and_gradients(logits, variables["params"], x)
 
 
+@pytest.mark.quick_compile(False)
 def test_a_whole_network_on_the_tuned_path():
     arguments = random_variables(Residual(), (12, 12, 3)), normal(8, 12, 12, 3)
     tuned = CPU.compile_gradient(gradients, CONVOLUTIONAL, *arguments)

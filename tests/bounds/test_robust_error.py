@@ -11,6 +11,7 @@ from smoothjax import bounds
 from smoothjax.bounds import held_out, pac_bayes
 from smoothjax.procedures import Certify
 
+pytestmark = pytest.mark.quick_compile
 SIGMA, RADIUS = 0.5, 0.25
 
 

@@ -89,6 +89,7 @@ def test_inside_jit_results_round_down_and_invalid_values_abstain():
 
 
 @pytest.mark.slow
+@pytest.mark.quick_compile
 def test_new_values_do_not_compile_again(trained, digits, compilations):
     (model, params), x = trained, digits[1].inputs(slice(4))
     other = jax.tree.map(lambda w: 0.9 * w, params)
@@ -103,6 +104,7 @@ def test_new_values_do_not_compile_again(trained, digits, compilations):
 
 
 @pytest.mark.slow
+@pytest.mark.quick_compile
 def test_legacy_keys_64_bit_mode_and_the_progress_bar(capsys):
     expected = sj.certify(KEY, linear, HALF_PLANE, X, 0.5, 0, n=2000)
     assert capsys.readouterr().err == ""
@@ -150,6 +152,7 @@ def test_legacy_keys_64_bit_mode_and_the_progress_bar(capsys):
         ({"key": jax.random.key(0, impl="unsafe_rbg")}, ValueError, "rbg"),
     ],
 )
+@pytest.mark.quick_compile
 def test_bad_arguments_are_named(change, error, message):
     arguments = {
         "key": KEY,
@@ -164,6 +167,7 @@ def test_bad_arguments_are_named(change, error, message):
 
 
 @pytest.mark.slow
+@pytest.mark.quick_compile
 def test_the_smallest_n_that_is_accepted_can_succeed():
     x = 100 * X[:1]
     assert sj.certify(KEY, linear, HALF_PLANE, x, 0.5, 0, n=10).prediction[0] == 1
@@ -173,6 +177,7 @@ def test_the_smallest_n_that_is_accepted_can_succeed():
 
 
 @pytest.mark.slow
+@pytest.mark.quick_compile
 def test_a_saved_model_names_its_misuse(trained, digits):
     x = digits[1].inputs(slice(4))
     with pytest.warns(sj.SmoothjaxWarning, match="sigma=0.002.*sigma=0.25"):
