@@ -1,166 +1,131 @@
 """Our best models beside the published records, and an attack on their certificates.
 
 At paper scale these are the models that ship with smoothjax. At other scales, or with --train,
-they are trained anew, as by `smoothjax train DATASET ARCH OUT --sigma 0.5 --recipe best`.
+they are trained anew, as by `smoothjax train DATASET ARCH OUT --sigma SIGMA --recipe best`.
 """
 
 import argparse
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
 
 import smoothjax as sj
-from common import published, runner
-from common.published import SIGMA
-from smoothjax.checkpoints import pretrained
-from smoothjax.results import Log, plots
-from smoothjax.results.groups import Row
-from smoothjax.training import defaults
+from common import best_models, published, runner
+from common.best_models import Case
+from common.intervals import with_interval
+from smoothjax.results import literature, plots
 
-# The share of the recipe's epochs, the most test images, and the most votes.
-SIZES = {"smoke": (0, 100, 8192), "small": (0.1, 200, 20_000), "paper": (1, 10_000, 100_000)}
-
-
-class Case(NamedTuple):
-    """A model, its test images, and how many of them are attacked."""
-
-    name: str
-    dataset: str
-    arch: str
-    examples: int
-    attacked: int
-
-
-CASES = (
-    Case("mnist-mlp", "mnist", "mlp", 10_000, 250),
-    Case("mnist", "mnist", "convnet3", 10_000, 100),
-    Case("mnist-lenet", "mnist", "lenet", 10_000, 100),
-    Case("fashion_mnist", "fashion_mnist", "convnet", 10_000, 100),
-    Case("fashion_mnist-lenet", "fashion_mnist", "lenet", 10_000, 100),  # It does not ship.
-    Case("cifar10", "cifar10", "cifar_resnet20", 1000, 50),
+AT_ONE_SIGMA: tuple[Case, ...] = (
+    Case("mnist-mlp", "mnist", "mlp", radii=None, attacked=250),
+    Case("mnist", "mnist", "convnet3"),
+    Case("mnist-lenet", "mnist", "lenet"),
+    Case("fashion_mnist", "fashion_mnist", "convnet"),
+    Case("fashion_mnist-lenet", "fashion_mnist", "lenet"),  # It does not ship.
+    Case("cifar10", "cifar10", "cifar_resnet20", examples=1000, attacked=50),
 )
+CIFAR10 = tuple(
+    Case(f"cifar10-{sigma}", "cifar10", "strided112x1", sigma, radii=(2 * sigma,))
+    for sigma in (0.25, 0.5, 1.0)
+)
+DRAWN: tuple[Case, ...] = (AT_ONE_SIGMA[1], AT_ONE_SIGMA[3], *CIFAR10)
+ATTACK = ["attacked", "changed inside", "at twice"]
 
 
-def is_shipped(run: runner.Experiment, case: Case) -> bool:
-    wanted = run.scale == "paper" and not run.options.train and not run.options.data
-    return wanted and case.name in pretrained.names()
+def measured(log: sj.results.Log, radii: Any) -> tuple[dict[str, Any], list[str]]:
+    """What to store of a log, and its cells in a table."""
+    summary = sj.results.summarize(log, radii)
+    kept = ("examples", "radii", "certified_accuracy", "intervals", "acr", "settings")
+    cells = map(with_interval, summary["certified_accuracy"], summary["intervals"])
+    return {name: summary[name] for name in kept}, list(cells)
 
 
-def stem(run: runner.Experiment, case: Case) -> str:
-    return f"{'pretrained' if is_shipped(run, case) else 'best'}-{case.arch}"
-
-
-def opened(run: runner.Experiment, case: Case) -> tuple[Any, Any, dict[str, Any]]:
-    """The model, its weights and its record."""
-    if is_shipped(run, case):
-        return sj.load_model(f"pretrained:{case.name}")
-    split = sj.data.load_dataset(case.dataset, "train")
-    split = split.subset(split.evenly_spaced(2048)) if run.scale == "smoke" else split
-    recipe = sj.training.best_recipe(case.dataset, case.arch, SIGMA)
-    recipe = recipe.replace(epochs=max(1, round(recipe.epochs * SIZES[run.scale][0])))
-    model = defaults.new_model(case.arch, case.dataset, split, SIGMA)
-    key, out = defaults.key_for("train", 0), run.folder(case.dataset) / stem(run, case)
-    info = {"dataset": defaults.dataset_name(case.dataset)}
-    sj.train(key, model, split, recipe, out=out, info=info, progress=run.progress)
-    return sj.load_model(out)
-
-
-def certified(run: runner.Experiment, case: Case) -> Log:
-    """The MLP's full log. The others' votes cost far more, so they stop early."""
-    (model, params, info), test = opened(run, case), sj.data.load_dataset(case.dataset, "test")
-    _, examples, n = SIZES[run.scale]
-    return sj.certify_dataset(
-        defaults.key_for("certify", 0),
-        model,
-        params,
-        test,
-        run.folder(case.dataset) / f"{stem(run, case)}.tsv",
-        sigma=SIGMA,
-        weight_sigma=info["weight_sigma"],
-        n=n,
-        radii=None if case.arch == "mlp" else published.RADII,
-        indices=test.evenly_spaced(min(examples, case.examples)),
-        progress=run.progress,
-    )
-
-
-def attacked(run: runner.Experiment, case: Case) -> dict[str, int]:
-    """Attack certified images at their radius, and at twice that to show that the attack works."""
-
-    def compute() -> dict[str, int]:
-        (model, params, info), log = opened(run, case), certified(run, case)
-        rows = np.flatnonzero(log["correct"])
-        count = min(len(rows), 16 if run.scale == "smoke" else case.attacked)
-        rows = rows[np.arange(count) * len(rows) // max(count, 1)]
-        x = sj.data.load_dataset(case.dataset, "test").inputs(log["idx"][rows])
-        y = log["label"][rows]
-        noise = {"sigma": SIGMA, "weight_sigma": info["weight_sigma"]}
-        found, keys = {"attacked": count}, jax.random.split(defaults.key_for("attack", 0))
-        for name, factor in (("changed_inside", 1), ("changed_at_twice", 2)):
-            moved = sj.attack(keys[0], model, params, x, y, factor * log["radius"][rows], **noise)
-            answers = sj.predict(keys[1], model, params, np.asarray(moved), n=2000, **noise)
-            found[name] = int(((answers != y) & (answers != sj.ABSTAIN)).sum())
-        return found
-
-    return run.remember(run.folder(case.dataset) / f"{stem(run, case)}-attacked.json", compute)
-
-
-def draw(run: runner.Experiment, cases: list[Case]) -> None:
-    radii = [f"r={radius:g}" for radius in published.RADII]
-    table: list[list[object]] = [
-        ["data", "model", "images", *radii, "ACR", "attacked", "changed inside", "at twice"]
-    ]
-    datasets, numbers = list(dict.fromkeys(case.dataset for case in cases)), {}
-    figure, axes = plots.panels(len(datasets), width=4.4, squeeze=False)
-    figure.set_figheight(4.6)
-    looks = plots.styles(len(cases))
-    for dataset, panel in zip(datasets, axes[0], strict=True):
-        own, title = [case for case in cases if case.dataset == dataset], runner.title_of(dataset)
-        capped = False
-        for case, look in zip(own, looks, strict=False):
-            log, attack = certified(run, case), attacked(run, case)
-            summary = sj.results.summarize(log, published.RADII)
-            kept = ("examples", "certified_accuracy", "intervals", "acr", "settings")
-            numbers[case.name] = {name: summary[name] for name in kept} | attack
-            pairs = zip(summary["certified_accuracy"], summary["intervals"], strict=True)
-            shares = [f"{100 * s:.2f} ({100 * a:.1f} to {100 * b:.1f})" for s, (a, b) in pairs]
-            acr = "" if summary["acr"] is None else f"{summary['acr']:.3f}"
+def publish_table(run: runner.Experiment, cases: tuple[Case, ...]) -> None:
+    """The models at the one sigma that all data sets have results for."""
+    radii, numbers = [f"r={radius:g}" for radius in published.RADII], {}
+    table: list[list[object]] = [["data", "model", "images", *radii, "ACR", *ATTACK]]
+    for dataset in dict.fromkeys(case.dataset for case in cases):
+        title = runner.title_of(dataset)
+        for case in (case for case in cases if case.dataset == dataset):
+            log, attack = best_models.certified(run, case), best_models.attacked(run, case)
+            found, shares = measured(log, published.RADII)
+            numbers[case.name] = found | attack
+            acr = "" if found["acr"] is None else f"{found['acr']:.3f}"
             table.append([title, f"ours: {case.arch}", len(log), *shares, acr, *attack.values()])
-            style = look | {"gid": f"ours: {case.arch}"}
-            capped |= plots.draw_curve(
-                panel, [Row("", [log], False)], np.linspace(0, 2, 400), style
-            )
         for result in published.results(dataset):
             theirs = (result.percent[radius] for radius in published.RADII)
             table.append([title, result.name, "", *theirs, result.acr, "", "", ""])
-        plots.draw_published(panel, published.results(dataset))
-        if capped:
-            plots.explain_caps(panel)
-        plots.style_accuracy(panel, f"{title}, σ = {SIGMA}")
-        panel.set_xlim(0, 2)
-    caption = (
-        f"up to {SIZES[run.scale][2]:,} votes; bars and bands: 95% intervals; "
-        "only ours have weight noise"
-    )
-    run.publish(figure, caption, numbers, table)
+    run.part("table").publish(None, caption(run), numbers, table)
+
+
+def publish_cifar10(run: runner.Experiment) -> None:
+    """The models for CIFAR-10, each at twice its sigma."""
+    table: list[list[object]] = [["sigma", "model", "r=0", "r=2 sigma", "seconds", *ATTACK]]
+    numbers = {}
+    for case in CIFAR10:
+        log, attack = best_models.certified(run, case), best_models.attacked(run, case)
+        _, at_zero = measured(best_models.curve(run, case), [0])
+        (found, shares), seconds = measured(log, case.radii), round(log["time"].sum())
+        numbers[case.name] = found | attack | {"seconds": seconds, "votes": int(log["n"].sum())}
+        ours = [case.sigma, f"ours: {case.arch}", *at_zero, *shares, seconds]
+        table.append([*ours, *attack.values()])
+        for result in literature.RESULTS["cifar10"]:
+            if (result.architecture, result.sigma) == ("ResNet-110", case.sigma):
+                theirs = result.percent[0], result.percent[2 * case.sigma]
+                table.append([case.sigma, result.name, *theirs, "", "", "", ""])
+    note = "; our r=0 is on every tenth test image"
+    run.part("cifar10").publish(None, caption(run) + note, numbers, table)
+
+
+def draw(run: runner.Experiment, cases: tuple[Case, ...]) -> None:
+    """A panel for each data set. A model shares its colour with the best published one."""
+    datasets, numbers = list(dict.fromkeys(case.dataset for case in cases)), {}
+    table: list[list[object]] = [["model", *(f"r={step:g} sigma" for step in best_models.CURVE)]]
+    figure, axes = plots.panels(len(datasets), width=3.9, squeeze=False)
+    figure.set_figheight(4.8)
+    for dataset, panel in zip(datasets, axes[0], strict=True):
+        for index, case in enumerate(case for case in cases if case.dataset == dataset):
+            log, colour = best_models.curve(run, case), f"C{index}"
+            numbers[case.name], shares = measured(log, log.radii)
+            table.append([case.name, *shares])
+            radii, found = numbers[case.name]["radii"], numbers[case.name]
+            label = f"ours: {case.name}, σ = {case.sigma:g}"
+            panel.plot(radii, found["certified_accuracy"], color=colour, gid=label)
+            panel.fill_between(
+                radii, *np.transpose(found["intervals"]), color=colour, alpha=0.18, linewidth=0
+            )
+            if rival := published.best(dataset, case.sigma):
+                points = list(rival.percent), np.divide(list(rival.percent.values()), 100)
+                panel.plot(*points, "--o", color=colour, markersize=3, linewidth=1, gid=rival.name)
+        plots.style_accuracy(panel, runner.title_of(dataset))
+    run.publish(figure, caption(run) + "; ours are on every tenth test image", numbers, table)
+
+
+def caption(run: runner.Experiment) -> str:
+    votes = best_models.SIZES[run.scale].votes
+    return f"Up to {votes:,} votes an image, with 95% intervals; only ours have weight noise"
 
 
 def plan(run: runner.Experiment) -> runner.Steps:
-    cases = list(CASES)
-    if run.options.data or run.scale == "smoke":
-        cases = [CASES[0]._replace(dataset=run.options.data or "mnist")]
-    if any(is_shipped(run, case) for case in cases):
+    tabled, drawn = AT_ONE_SIGMA, DRAWN
+    if is_single := bool(run.options.data or run.scale == "smoke"):
+        tabled = drawn = (AT_ONE_SIGMA[0]._replace(dataset=run.options.data or "mnist"),)
+    cases = tuple(dict.fromkeys([*tabled, *drawn]))
+    if any(best_models.is_shipped(run, case) for case in cases):
         print("Using the weights that ship with smoothjax. --train trains them anew.")
     steps: dict[str, Callable[[], object]] = {}
-    for name, step in (("train", opened), ("certify", certified), ("attack", attacked)):
-        steps |= {
-            f"{name}-{c.arch}-{run.folder(c.dataset).name}": functools.partial(step, run, c)
-            for c in cases
-        }
-    return steps | {"figure": lambda: draw(run, cases)}
+    for name, step, chosen in (
+        ("train", best_models.opened, cases),
+        ("certify", best_models.certified, cases),
+        ("curve", best_models.curve, drawn),
+        ("attack", best_models.attacked, cases),
+    ):
+        steps |= {f"{name}-{case.name}": functools.partial(step, run, case) for case in chosen}
+    steps["table"] = functools.partial(publish_table, run, tabled)
+    if not is_single:
+        steps["table-cifar10"] = functools.partial(publish_cifar10, run)
+    return steps | {"figure": functools.partial(draw, run, drawn)}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -36,12 +36,14 @@ def main() -> None:
     parser.add_argument(
         "--tried", type=int, default=1, help="how many models were compared on the test set"
     )
+    parser.add_argument("--dtype", choices=["float32", "float16"], default="float32")
     options = parser.parse_args()
     model, params, info = sj.load_model(options.folder)
+    params = jax.tree.map(lambda w: np.float32(np.asarray(w, options.dtype)), params)
     test = sj.data.load_dataset(info["dataset"], "test")
     measured = accuracies(model, params, test, info["sigma"])
     more = {"tried": options.tried, "command": options.command, "accuracy": measured}
-    pretrained.write(options.name, params, info | more)
+    pretrained.write(options.name, params, info | more, options.dtype)
     print(f"pretrained:{options.name}: {measured}")
 
 

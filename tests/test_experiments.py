@@ -108,8 +108,8 @@ def test_candidate_recipes_are_scored_without_the_test_set(script, out, monkeypa
     load = sj.data.load_dataset
     monkeypatch.setattr(sj.data, "load_dataset", training_only)
     script("choose_recipe", "--data", "digits")
-    (row,) = json.loads((out / "choose_recipe_smoke.json").read_text())["results"]
-    assert row[:3] == ["mnist", "mlp", "smoothadv"]
+    (row,) = json.loads((out / "choose_recipe_mnist_smoke.json").read_text())["results"]
+    assert row[:2] == ["mlp", "smoothadv"]
 
 
 def test_steps_can_be_listed_without_data_and_run_alone(script, tmp_path):

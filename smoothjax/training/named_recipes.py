@@ -53,14 +53,17 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     """Our best recipe for certified radius.
 
     It was chosen at sigma 0.5, for `mlp` and `convnet3` on MNIST, `lenet` on both MNISTs and
-    `convnet` on Fashion-MNIST. Elsewhere it is a starting point, with the Consistency objective.
-    The weight noise is 2% for those five and for ResNets on CIFAR and SVHN, and 5% otherwise.
+    `convnet` on Fashion-MNIST. Elsewhere it is a starting point, with the Consistency objective,
+    or Sun et al.'s for strided networks. The weight noise is 2% for those five, for strided
+    networks and for ResNets on CIFAR and SVHN, and 5% otherwise.
     """
     recipe = _starting_point(dataset, arch, sigma)
     if (dataset, arch) in _RECORDS:
         changes = _RECORDS[dataset, arch]
         options = recipe.objective_options | changes[_OPTIONS]
         return recipe.replace(weight_sigma="2%", **changes | {_OPTIONS: options})
+    if arch.startswith("strided"):
+        return _strided_recipe(dataset, sigma)
     if arch not in SMALL and dataset in ("cifar10", "cifar100", "svhn"):
         return recipe.replace(
             weight_sigma="2%",
@@ -71,6 +74,28 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
             objective_options={"lam": 10.0},
         )
     return recipe
+
+
+def _strided_recipe(dataset: str, sigma: float) -> Recipe:
+    """Sun et al.'s method, made cheap: one copy of an image, and one long step of the attack."""
+    return Recipe(
+        sigma=sigma,
+        weight_sigma="2%",
+        epochs=120,
+        batch_size=512,
+        piece_size=128,
+        optimizer="muon",
+        learning_rate=0.015,
+        weight_decay=0.05,
+        schedule="cosine",
+        warmup=0.05,
+        augment=paper_recipe(dataset).augment,
+        objective="sun",
+        objective_options={"copies": 1, "steps": 1, "step_size": 2 * sigma or None},
+        focus_from=0.4,
+        focus_votes=8,
+        reweight_every=0,
+    )
 
 
 def _starting_point(dataset: str, arch: str, sigma: float) -> Recipe:
