@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from smoothjax.results import Log
 
 _LISTED = 20  # Up to this many inputs without labels, each answer is printed too.
+_DENOISED_VOTES = 1000  # Each vote is slow there, and one close case would take all 100,000.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +47,7 @@ class _Job:
             "--N",
             "--n",
             help="Votes for each input. By default 100,000, or for values 10,000 and for "
-            "positions 300.",
+            "positions 300. Behind a denoiser, radii up to sigma take at most 1,000.",
         ),
     ] = None
     alpha: options.Alpha = 0.001
@@ -64,8 +65,8 @@ class _Job:
         float, Option(min=0, help="Time between saves of partial counts.")
     ] = 10
 
-    def run(self, choose: Callable[[str], "Procedure"]) -> None:
-        """Print the settings, and run the procedure that `choose` gives for the data's task."""
+    def run(self, choose: Callable[[str, bool], "Procedure"]) -> None:
+        """Print the settings, and run the procedure that `choose(task, is_denoised)` gives."""
         parts = re.fullmatch(r"(\d+)/(\d+)", self.shard or "0/1")
         if not parts:
             raise ValueError(f"--shard takes I/K, such as 0/4; got {self.shard!r}.")
@@ -80,12 +81,14 @@ class _Job:
         opened = self.source.open()
         dataset, split = self.reading.dataset, self.selection.split
         data = opened.data(self.reading, split)
-        procedure = choose(self.reading.task or opened.info.get("label_task") or data.task)
+        task = self.reading.task or opened.info.get("label_task") or data.task
+        denoiser = opened.denoiser(self.denoiser)
+        procedure = choose(task, denoiser is not None)
         indices = self.selection.indices(len(data))
         level, origin = self._weight_noise(opened)
         smoothing: dict[str, Any] = {"sampler": self.sampler, "precision": self.precision}
         smoothing["noise"] = opened.noise_kind(self.noise_kind)
-        smoothing["denoiser"] = opened.denoiser(self.denoiser)
+        smoothing["denoiser"] = denoiser
 
         what = opened.examples_of(data, split)
         say(f"{len(indices):,} {what} of {dataset}, with {sj.devices.describe()}:")
@@ -207,7 +210,7 @@ def certify(
     """
     grid = None if radii is None else options.numbers("--radii", radii)
 
-    def choose(task: str) -> "Procedure":
+    def choose(task: str, is_denoised: bool) -> "Procedure":
         from smoothjax import procedures
         from smoothjax.certification.functions import procedure_for
 
@@ -215,6 +218,9 @@ def certify(
         selection = options.given(n0=n0)
         if task == "classes" and top_k is None:
             rule: dict[str, Any] = {"formula": formula, "runner_up": runner_up}
+            asked = grid if radius is None else [radius]
+            if is_denoised and asked and max(asked) <= job.sigma:
+                votes.setdefault("n", _DENOISED_VOTES)
             return procedure_for(**selection, **votes, **rule, radius=radius, radii=grid)
         if formula != "gaussian" or runner_up or grid:
             raise ValueError(
@@ -247,7 +253,7 @@ def predict(job: _Job) -> None:
       smoothjax predict photo.jpg model 0.5 answer.tsv --N 1000
     """
 
-    def choose(task: str) -> "Procedure":
+    def choose(task: str, is_denoised: bool) -> "Procedure":
         from smoothjax import procedures
 
         if task != "classes":

@@ -70,6 +70,24 @@ def test_a_denoiser_trains_on_unlabelled_images_and_serves_every_command(
     assert "not a denoiser" in refused(*attack, "--denoiser", saved_model)
 
 
+@pytest.mark.parametrize(
+    ("given", "n"),
+    [("--radii 0.1,0.25", 1000), ("--radius 0.3", 100_000), ("--radius 0.1 --N 2000", 2000)],
+)
+def test_small_radii_behind_a_denoiser_take_fewer_votes_by_default(given, n, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "unchanging.py").write_text(
+        "import smoothjax as sj\n"
+        "def model(): return sj.BlackBox(lambda x: x)\n"
+        "def denoiser(x, sigma): return x\n"
+    )
+    np.save("x.npy", np.float32([[9, 0], [0, 9]]))
+    front = "--denoiser", "unchanging:denoiser"
+    ok("certify", "x.npy", "unchanging:model", 0.25, "log.tsv", *front, *given.split())
+    assert sj.results.read_log("log.tsv").settings["n"] == n
+
+
 class Normed(nn.Module):
     @nn.compact
     def __call__(self, x, train=False):
