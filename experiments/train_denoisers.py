@@ -1,7 +1,8 @@
 """Train the two denoisers that ship with smoothjax, stage by stage, and score each stage.
 
-A ninth of the photos and a tenth of CIFAR-10's training set are held out. A score is the mean
-probability, in %, that a classifier gives on a denoised image to its own class for the clean one.
+A ninth of the photos and a tenth of CIFAR-10's training set are held out. A score is the share of
+denoised images, in %, to which a classifier gives its own class for the clean one. The photos are
+too few for that, so their score is the mean probability of that class.
 The photos' classifiers need the extra `hf`. The photos and the ResNet-56 are read from
 $SMOOTHJAX_DATA_DIR/photos and /weights.
 """
@@ -108,8 +109,11 @@ def scores(run: runner.Experiment, name: str, stage: str) -> dict[str, float]:
         path = run.folder(name) / f"answers-{Path(judge).name}.json"
         own = run.remember(path, lambda box=box: logits(box, clean).argmax(1).tolist())  # type: ignore[misc]
         for sigma, images in denoised.items():
-            chances = special.softmax(logits(box, images), 1)[np.arange(len(clean)), own]
-            found[f"{Path(judge).name} at {sigma}"] = 100 * float(chances.mean())
+            chances = special.softmax(logits(box, images), 1)
+            each = (
+                chances[np.arange(len(own)), own] if name == "photos" else chances.argmax(1) == own
+            )
+            found[f"{Path(judge).name} at {sigma}"] = 100 * float(each.mean())
     print(f"  {stage}: { ({key: round(value, 1) for key, value in found.items()}) }", flush=True)
     return found
 
