@@ -15,7 +15,7 @@ from common.intervals import with_interval
 from smoothjax.results import Log, metrics
 from smoothjax.training import defaults
 
-SIGMAS, MOST_VOTES = (0.25, 0.5), 200
+SIGMAS = (0.25, 0.5)
 DDPM = "hf:google/ddpm-cifar10-32"
 
 
@@ -39,6 +39,11 @@ CASES = {
     "resnet56-ours": Case("ResNet-56", "pretrained:cifar10-denoiser", 10_000, 1, 500),
     "resnet56-ddpm": Case("ResNet-56", DDPM, 1000, 1, 200),
 }
+
+
+def most_votes(name: str, sigma: float) -> int:
+    """The one case that is the manual's command has that command's limit."""
+    return 1000 if (name, sigma) == ("vit-photos", 0.5) else 200
 
 
 def opened(run: runner.Experiment, case: Case, sigma: float) -> tuple[sj.Smoothed, sj.data.Split]:
@@ -76,7 +81,7 @@ def one_vote(run: runner.Experiment, name: str, sigma: float) -> float:
 def certified(run: runner.Experiment, name: str, sigma: float) -> Log:
     g, data = opened(run, CASES[name], sigma)
     return g.run_dataset(
-        sj.procedures.CertifyRadii([0, sigma / 2, sigma], n=MOST_VOTES),
+        sj.procedures.CertifyRadii([sigma / 2, sigma], n=most_votes(name, sigma)),
         defaults.key_for("certify", 0),
         data,
         run.folder("shelf") / f"{name}-{sigma}.tsv",
@@ -85,24 +90,26 @@ def certified(run: runner.Experiment, name: str, sigma: float) -> Log:
     )
 
 
+def certificates(log: Log) -> list[object]:
+    """A log's cells in the table. G's accuracy is estimated from the votes for selection."""
+    found = metrics.summarize(log, None, 0.95)
+    shares = map(with_interval, found["certified_accuracy"], found["intervals"])
+    estimate = 100 * np.mean(log["selected"] == log["label"])
+    return [len(log), log.settings["n"], round(log["n"].mean()), f"{estimate:.1f}", *shares]
+
+
 def publish(run: runner.Experiment) -> None:
-    radii = ["r = 0", "r = sigma / 2", "r = sigma"]
-    table: list[list[Any]] = [["model", "denoiser", "sigma", "one vote", "certified on", *radii]]
+    headings = ["images", "most votes", "mean votes", "G, estimated", "r = sigma / 2", "r = sigma"]
+    table: list[list[object]] = [["model", "denoiser", "sigma", "one vote", *headings]]
     for name, case in CASES.items():
         for sigma in SIGMAS:
-            row = [
-                case.model,
-                case.denoiser or "none",
-                sigma,
-                f"{100 * one_vote(run, name, sigma):.1f}",
-            ]
-            shares = [""] * 4
+            accuracy = f"{100 * one_vote(run, name, sigma):.1f}"
+            row = [case.model, case.denoiser or "none", sigma, accuracy]
             if case.certified:
-                found = metrics.summarize(certified(run, name, sigma), None, 0.95)
-                each = map(with_interval, found["certified_accuracy"], found["intervals"])
-                shares = [found["examples"], *each]
-            table.append(row + shares)
-    run.publish(None, f"Accuracy in %, from up to {MOST_VOTES} votes an image", table[1:], table)
+                table.append(row + certificates(certified(run, name, sigma)))
+            else:
+                table.append(row + [""] * len(headings))
+    run.publish(None, "Accuracy in %, with 95% intervals", table[1:], table)
 
 
 def plan(run: runner.Experiment) -> runner.Steps:

@@ -42,6 +42,7 @@ class Diffusion(Denoiser):
         hub.require_safetensors(network, source)
         options = {"use_safetensors": True, "local_files_only": True, "low_cpu_mem_usage": False}
         self._unet = diffusers.UNet2DModel.from_pretrained(network, **options)
+        self._unet.to(memory_format=torch.channels_last)  # Its convolutions then run faster.
         self._scheduler = diffusers.DDPMScheduler.from_pretrained(schedule, local_files_only=True)
 
     def step(self, sigma: float) -> int:
