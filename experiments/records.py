@@ -29,7 +29,7 @@ CIFAR10 = tuple(
     Case(f"cifar10-{sigma}", "cifar10", "strided112x1", sigma, radii=(2 * sigma,))
     for sigma in (0.25, 0.5, 1.0)
 )
-DRAWN: tuple[Case, ...] = (AT_ONE_SIGMA[1], AT_ONE_SIGMA[3], *CIFAR10)
+DRAWN: tuple[Case, ...] = (AT_ONE_SIGMA[1], AT_ONE_SIGMA[3])
 ATTACK = ["attacked", "changed inside", "at twice"]
 
 
@@ -108,22 +108,23 @@ def caption(run: runner.Experiment) -> str:
 
 
 def plan(run: runner.Experiment) -> runner.Steps:
-    tabled, drawn = AT_ONE_SIGMA, DRAWN
-    if is_single := bool(run.options.data or run.scale == "smoke"):
+    tabled, drawn, cifar10 = AT_ONE_SIGMA, DRAWN, CIFAR10
+    if run.options.data or run.scale == "smoke":
         tabled = drawn = (AT_ONE_SIGMA[0]._replace(dataset=run.options.data or "mnist"),)
-    cases = tuple(dict.fromkeys([*tabled, *drawn]))
+        cifar10 = ()
+    cases = tabled + cifar10
     if any(best_models.is_shipped(run, case) for case in cases):
         print("Using the weights that ship with smoothjax. --train trains them anew.")
     steps: dict[str, Callable[[], object]] = {}
     for name, step, chosen in (
         ("train", best_models.opened, cases),
         ("certify", best_models.certified, cases),
-        ("curve", best_models.curve, drawn),
+        ("curve", best_models.curve, drawn + cifar10),
         ("attack", best_models.attacked, cases),
     ):
         steps |= {f"{name}-{case.name}": functools.partial(step, run, case) for case in chosen}
     steps["table"] = functools.partial(publish_table, run, tabled)
-    if not is_single:
+    if cifar10:
         steps["table-cifar10"] = functools.partial(publish_cifar10, run)
     return steps | {"figure": functools.partial(draw, run, drawn)}
 

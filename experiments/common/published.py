@@ -11,6 +11,7 @@ def results(dataset: str) -> list[literature.Result]:
 
 
 def best(dataset: str, sigma: float) -> literature.Result | None:
-    """The published row at a sigma with the highest certified accuracy at twice that radius."""
+    """The published row at a sigma that certifies the most at radii of twice that and more."""
     rivals = [result for result in literature.RESULTS.get(dataset, ()) if result.sigma == sigma]
-    return max(rivals, key=lambda result: result.percent[2 * sigma], default=None)
+    radii = [r for r in (2 * sigma, 3 * sigma) if all(r in rival.percent for rival in rivals)]
+    return max(rivals, key=lambda result: sum(result.percent[r] for r in radii), default=None)
