@@ -79,27 +79,29 @@ def publish_cifar10(run: runner.Experiment) -> None:
 
 
 def draw(run: runner.Experiment, cases: tuple[Case, ...]) -> None:
-    """A panel for each data set. A model shares its colour with the best published one."""
+    """A panel for each data set. Dots mark the radii that were certified on all test images."""
     datasets, numbers = list(dict.fromkeys(case.dataset for case in cases)), {}
     table: list[list[object]] = [["model", *(f"r={step:g} sigma" for step in best_models.CURVE)]]
     figure, axes = plots.panels(len(datasets), width=3.9, squeeze=False)
-    figure.set_figheight(4.8)
+    figure.set_figheight(4.2)
     for dataset, panel in zip(datasets, axes[0], strict=True):
         for index, case in enumerate(case for case in cases if case.dataset == dataset):
             log, colour = best_models.curve(run, case), f"C{index}"
             numbers[case.name], shares = measured(log, log.radii)
             table.append([case.name, *shares])
             radii, found = numbers[case.name]["radii"], numbers[case.name]
-            label = f"ours: {case.name}, σ = {case.sigma:g}"
+            label = f"ours at σ = {case.sigma:g}, on {len(log):,} test images"
             panel.plot(radii, found["certified_accuracy"], color=colour, gid=label)
             panel.fill_between(
                 radii, *np.transpose(found["intervals"]), color=colour, alpha=0.18, linewidth=0
             )
+            radii, accuracy, count = best_models.shares(run, case)
+            panel.plot(radii, accuracy, "o", color=colour, markersize=5, gid=f"ours, on {count:,}")
             if rival := published.best(dataset, case.sigma):
                 points = list(rival.percent), np.divide(list(rival.percent.values()), 100)
-                panel.plot(*points, "--o", color=colour, markersize=3, linewidth=1, gid=rival.name)
+                panel.plot(*points, "--x", color="0.2", markersize=4, linewidth=1, gid=rival.name)
         plots.style_accuracy(panel, runner.title_of(dataset))
-    run.publish(figure, caption(run) + "; ours are on every tenth test image", numbers, table)
+    run.publish(figure, caption(run), numbers, table)
 
 
 def caption(run: runner.Experiment) -> str:
