@@ -20,6 +20,8 @@ from smoothjax.noise import Noise
 
 _VARIANCE = re.compile("var(?=(/value)?$)")  # at the end of a path
 _LEAST_PASSES = 256  # A few inputs are taken several times, with fresh noise.
+# Denoised inputs are nearly clean, so the model's own statistics still say much about them.
+_KEPT_BEHIND_A_DENOISER = 0.5
 
 
 @standard_promotion
@@ -37,6 +39,7 @@ def adapt_to_noise(
 ) -> tuple[Model, Params]:
     """A copy of the model whose batch norm has the statistics of noisy, or denoised, inputs.
 
+    Behind a denoiser, each statistic moves only half of the way from the model's own.
     It takes linen, NNX and PyTorch modules, and changes no weight. The copy remembers the inputs
     `x`, also when it is saved, and refuses to certify them. See `Smoothed` for the other arguments.
 
@@ -63,13 +66,13 @@ def adapt_to_noise(
             states.append(classifier.with_statistics_of(front(noisy) if front else noisy))
             advance(1)
 
-    state = _pooled(classifier.state, states)
+    state = _pooled(classifier.state, states, _KEPT_BEHIND_A_DENOISER if front else 0)
     provenance.note_fitted_inputs(state, hashes)
     return classifier.replace(classifier.join(classifier.variables["params"], state)).own_form()
 
 
-def _pooled(before: Any, states: list[Any]) -> Any:
-    """The state whose means and variances are those of all batches together."""
+def _pooled(before: Any, states: list[Any], kept: float) -> Any:
+    """The means and variances of all batches together, mixed with the share `kept` of the old."""
     old, each = _trees.by_name(before), [_trees.by_name(state) for state in states]
     changed = [name for name in old if not np.array_equal(old[name], each[0][name])]
     if not changed:
@@ -82,4 +85,5 @@ def _pooled(before: Any, states: list[Any]) -> Any:
             found[name] += np.var([state[mean] for state in each], 0)
         if not np.isfinite(found[name]).all():
             raise ValueError(f"The statistic {name} is not finite under this noise.")
-    return _trees.filled(before, old | {name: _trees.snapshot(found[name]) for name in changed})
+    mixed = {name: kept * np.asarray(old[name]) + (1 - kept) * found[name] for name in changed}
+    return _trees.filled(before, old | {name: _trees.snapshot(mixed[name]) for name in changed})

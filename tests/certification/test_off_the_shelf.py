@@ -108,7 +108,7 @@ def with_norm(kind):
 
 
 @pytest.mark.parametrize("kind", ["linen", "nnx", "torch"])
-def test_adapting_takes_the_statistics_of_denoised_inputs(kind, tmp_path):
+def test_adapting_takes_noisy_statistics_whole_and_denoised_ones_by_half(kind, tmp_path):
     x = np.random.default_rng(0).normal([3, -1], 1, (2000, 2)).astype(np.float32)
     model, params = with_norm(kind)
     adapted = sj.adapt_to_noise(KEY, model, params, x, 2.0, lambda x, sigma: x / sigma)
@@ -117,7 +117,10 @@ def test_adapting_takes_the_statistics_of_denoised_inputs(kind, tmp_path):
         leaves = jax.tree.leaves(sj.Smoothed(*pair, 1.0).classifier.state)
         return [leaf for leaf in leaves if leaf.shape == (2,)]
 
-    np.testing.assert_allclose(statistics(adapted), [[1.5, -0.5], [1.25, 1.25]], atol=0.12)
+    halfway = np.mean([[[0, 0], [1, 1]], [[1.5, -0.5], [1.25, 1.25]]], 0)
+    np.testing.assert_allclose(statistics(adapted), halfway, atol=0.06)
+    without_denoiser = sj.adapt_to_noise(KEY, model, params, x, 0.5)
+    np.testing.assert_allclose(statistics(without_denoiser), [[3, -1], [1.25, 1.25]], atol=0.12)
     np.testing.assert_array_equal(statistics((model, params)), [[0, 0], [1, 1]])
     sj.save_model(tmp_path, *adapted, input_shape=(2,), input_range=None)
     g = sj.Smoothed(*sj.load_model(tmp_path, *with_norm(kind))[:2], 2.0)
