@@ -56,7 +56,8 @@ def adapt_to_noise(
     size = min(max(2**22 // math.prod(split.input_shape), 16), 128)
     batches = -(-max(len(split), _LEAST_PASSES) // size)
     order = np.random.default_rng(jax.random.key_data(key).tolist()).permutation(len(split))
-    states, hashes = [], set[str]()
+    # Statistics from an earlier fit may live on, so its inputs stay refused.
+    states, hashes = [], set(classifier.fitted_on)
     with progress_bar("adapt", batches, progress) as advance:
         for index, rows in enumerate(np.resize(order, (batches, size))):
             inputs.check_values(clean := split.inputs(rows), level, g.noise)

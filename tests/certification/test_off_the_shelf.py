@@ -133,6 +133,9 @@ def test_adapting_takes_noisy_statistics_whole_and_denoised_ones_by_half(kind, t
     with pytest.raises(TypeError, match="outside jax.jit"):
         jax.jit(lambda x: g.certify(KEY, x, n=20))(x[:3])
     assert g.certify(KEY, x[:3] + 1, n=20).counts.sum() == 60
+    twice = sj.adapt_to_noise(KEY, *adapted, x + 1, 2.0, lambda x, sigma: x / sigma)
+    with pytest.raises(ValueError, match="was adapted on 3 of these"):
+        sj.Smoothed(*twice, 2.0).certify(KEY, x[:3], n=20)
 
 
 def test_a_model_without_batch_norm_is_told_what_to_do(saved_model, tmp_path):
