@@ -95,8 +95,9 @@ def draw(run: runner.Experiment, cases: tuple[Case, ...]) -> None:
             panel.fill_between(
                 radii, *np.transpose(found["intervals"]), color=colour, alpha=0.18, linewidth=0
             )
-            radii, accuracy, count = best_models.shares(run, case)
-            panel.plot(radii, accuracy, "o", color=colour, markersize=5, gid=f"ours, on {count:,}")
+            whole, _ = measured(best_models.certified(run, case), case.radii or published.RADII)
+            dots, label = whole["certified_accuracy"], f"ours, on {whole['examples']:,}"
+            panel.plot(whole["radii"], dots, "o", color=colour, markersize=5, gid=label)
             if rival := published.best(dataset, case.sigma):
                 points = list(rival.percent), np.divide(list(rival.percent.values()), 100)
                 panel.plot(*points, "--x", color="0.2", markersize=4, linewidth=1, gid=rival.name)

@@ -88,16 +88,6 @@ def certified(run: runner.Experiment, case: Case, ending: str = ".tsv") -> Log:
     )
 
 
-def shares(run: runner.Experiment, case: Case) -> list[Any]:
-    """The radii of the model's main log, its certified accuracy at each, and its size."""
-
-    def compute() -> list[Any]:
-        found = sj.results.summarize(certified(run, case), case.radii or published.RADII)
-        return [found["radii"], found["certified_accuracy"], found["examples"]]
-
-    return run.remember(path(run, case, "-shares.json"), compute)
-
-
 def curve(run: runner.Experiment, case: Case) -> Log:
     """The log of many radii, on fewer images."""
     radii = tuple((case.sigma * CURVE).tolist())
