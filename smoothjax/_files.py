@@ -50,13 +50,24 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", newline="\n")
 
 
+def to_json(value: Any) -> str:
+    """JSON text, in which arrays are lists and NumPy's numbers are plain ones."""
+
+    def plain(other: Any) -> Any:
+        if not hasattr(other, "tolist"):
+            raise TypeError(f"JSON cannot hold a {type(other).__name__}")
+        return other.tolist()
+
+    return json.dumps(value, allow_nan=False, default=plain)
+
+
 def write_json(path: Path, value: Any) -> None:
     """Replace the file with `value`, one top-level entry a line."""
     if isinstance(value, Mapping):
-        entries = (f" {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in value.items())
+        entries = (f" {json.dumps(k)}: {to_json(v)}" for k, v in value.items())
         write_text(path, "{\n" + ",\n".join(entries) + "\n}\n")
     else:
-        write_text(path, json.dumps(value, allow_nan=False) + "\n")
+        write_text(path, to_json(value) + "\n")
 
 
 def read_versioned(path: Path, newest: int, schema: Any) -> dict[str, Any]:
@@ -93,8 +104,7 @@ def check_extra(name: str, extra: Mapping[str, Any], reserved: Iterable[str], sc
     types = {field.name: field.type for field in msgspec.structs.fields(schema)}
     for key, value in extra.items():
         try:
-            text = json.dumps(value, allow_nan=False)
-            msgspec.convert((key, json.loads(text)), tuple[str, types.get(key, Any)])  # type: ignore[misc]
+            msgspec.convert((key, json.loads(to_json(value))), tuple[str, types.get(key, Any)])  # type: ignore[misc]
         except (TypeError, ValueError) as error:
             wanted = "what smoothjax keeps under that name" if key in types else "plain JSON"
             raise ValueError(f"{name}[{key!r}] is not {wanted} ({error}).") from error
@@ -107,7 +117,7 @@ OR_OVERWRITE = "or replace it: overwrite=True, or --overwrite on `smoothjax {com
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """Each setting that differs, as "name: old, now new"."""
     found = []
-    for name, new in json.loads(json.dumps(wanted)).items():
+    for name, new in json.loads(to_json(wanted)).items():
         old = stored.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
             found += differences(old, dict.fromkeys(old) | new)

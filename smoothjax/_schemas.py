@@ -10,6 +10,10 @@ Level = Annotated[float, Meta(ge=0)]
 Norm = Literal["l1", "l2", "linf"]
 
 
+class Anything(Struct):
+    """Any entries."""
+
+
 class Versioned(Struct):
     format_version: Whole
 

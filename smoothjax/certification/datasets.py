@@ -110,7 +110,8 @@ def write_log(
         )
         _files.check_extra("info", output.info, meta, _schemas.LogSettings)
         obstacle = stored and fingerprints.obstacle(stored, voter)
-        writer, saved = _open(output, json.loads(json.dumps(meta | output.info)), obstacle or None)
+        meta = json.loads(_files.to_json(meta | output.info))
+        writer, saved = _open(output, meta, obstacle or None)
         sharing = -(-group // plan.positions.step)
         streams, sigma = Streams.of(key, group), meta["settings"]["sigma"]
         poll = Poll(procedure, voter, streams, sigma, len(plan.positions), sharing)

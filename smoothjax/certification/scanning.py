@@ -85,7 +85,10 @@ def scan(
     split, denoiser = as_split(data, labelled=False), denoiser and load_denoiser(denoiser)
     if split.task != "classes":
         raise ValueError(f"scan needs one class for each input, and the labels are {split.task}.")
-    sigmas = sorted({_checks.positive("sigma", s) for s in sigmas or _usual_sigmas(split)})
+    sigmas = _usual_sigmas(split) if sigmas is None else sigmas
+    if np.ndim(sigmas) != 1 or not len(sigmas):
+        raise ValueError(f"sigmas must be a non-empty list, such as [0.25, 0.5]; got {sigmas!r}.")
+    sigmas = sorted({_checks.positive("sigma", sigma) for sigma in sigmas})
 
     def smoothed(sigma: float, denoiser: Any = denoiser) -> Smoothed:
         g = Smoothed(model, params, sigma, weight_sigma, denoiser=denoiser, **options)

@@ -64,7 +64,7 @@ def save_model(
     classifier = adapters.adapt(model, params)
     if "preprocessor" in classifier.expects:  # A model from the hub opens again without any code.
         arrays, layout = hub.with_extra("hub_classifiers").stored(classifier.as_module())  # type: ignore[attr-defined]
-        classes = classes or classifier.expects["classes"]
+        classes = classifier.expects["classes"] if classes is None else classes
     else:
         arrays, layout = classifier.stored()
     info = {
@@ -85,6 +85,7 @@ def save_model(
         info["feature_scale"] = np.asarray(feature_scale, float).tolist()
     extra = {name: value for name, value in (extra or {}).items() if name != "format_version"}
     _files.check_extra("extra", extra, (), _schemas.SavedModel)
+    _files.check_extra("info", info, (), _schemas.SavedModel)
     if seen := classifier.training_data | overlap.from_json(extra.get("training_data", [])):
         info["training_data"] = overlap.to_json(seen)
     if classifier.fitted_on:

@@ -48,9 +48,9 @@ def parse_normalization(normalization: Normalization | None) -> tuple[Statistic,
             problem = f"Unknown normalization {normalization!r}"
         raise ValueError(
             f"{problem}. Give normalization=, or --normalization to `smoothjax import`, as one of "
-            f" {', '.join(registry.NORMALIZATIONS)}, or "
-            "as MEAN/STD such as 0.5,0.5,0.5/0.25,0.25,0.25. Cohen et al.'s models use cifar10 "
-            "or imagenet; most of Salman et al.'s use the -mean forms."
+            f"{', '.join(registry.NORMALIZATIONS)}, or as MEAN/STD such as "
+            "0.5,0.5,0.5/0.25,0.25,0.25. Cohen et al.'s models use cifar10 or imagenet; most of "
+            "Salman et al.'s use the -mean forms."
         ) from None
     return mean, std
 
@@ -103,7 +103,7 @@ def import_weights(
         usual = (
             (28, 28, 1) if small else (224, 224, 3) if arch in registry.IMAGENET else (32, 32, 3)
         )
-        shape = tuple(input_shape or usual)
+        shape = tuple(usual if input_shape is None else input_shape)
     if any(np.size(statistic) not in (1, shape[-1]) for statistic in (mean, std)):
         raise ValueError(f"The normalization {normalization} does not fit inputs of shape {shape}.")
     try:
@@ -197,7 +197,7 @@ def _as_mlp(
     stems.sort(key=_trees.natural_order)
     first = tensors[f"{stems[0]}.weight"]
     usual = {784: (28, 28, 1), 3072: (32, 32, 3)}.get(first.shape[1], first.shape[1:])
-    shape = tuple(input_shape or usual)
+    shape = tuple(usual if input_shape is None else input_shape)
     if len(shape) == 3 and math.prod(shape) == first.shape[1]:
         chw = first.reshape(len(first), shape[2], *shape[:2])
         tensors[f"{stems[0]}.weight"] = chw.transpose(0, 2, 3, 1).reshape(len(first), -1)

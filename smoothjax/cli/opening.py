@@ -28,8 +28,8 @@ from smoothjax.training.posterior import stored_weight_sigma
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
 RELU_NOTE = (
     "A weights file does not record its activations, and this import assumes ReLU. With any other "
-    "it is another network: convert the module itself, with "
-    " smoothjax.from_torch or as module:factory."
+    "it is another network: convert the module itself, with smoothjax.from_torch or as "
+    "module:factory."
 )
 
 

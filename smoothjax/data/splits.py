@@ -4,7 +4,7 @@ import abc
 import collections
 import copy
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -216,9 +216,9 @@ class ArraySplit(Split):
         x: Any,
         labels: Any = None,
         num_classes: int | None = None,
-        classes: tuple[str, ...] | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
-        x = as_array(x)
+        x, classes = as_array(x), None if classes is None else tuple(map(str, classes))
         if x.dtype != np.uint8 and x.dtype.kind != "f":
             raise TypeError(f"Inputs must be floats or uint8, got {x.dtype}. {advice_on_type(x)}")
         if x.ndim < 2 or x.size == 0:

@@ -81,7 +81,7 @@ def report(
     _checks.one_of("format", format, FORMATS)
     rows = groups.rows_of(logs, norm, dimension)
     opened = [log for row in rows for log in row.logs]
-    request = Request(radii, level, tolerance)
+    request = Request(None if radii is None else list(radii), level, tolerance)
     contents = contents_of(rows, request, per_class, envelope, published)
     if format == "json":
         return json.dumps(contents.summaries, indent=1, allow_nan=False) + "\n"

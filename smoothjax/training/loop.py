@@ -135,6 +135,7 @@ def train(
     with contextlib.ExitStack() as stack:
         run = None
         if out is not None:
+            _files.check_extra("objective_options", recipe.objective_options, (), _schemas.Anything)
             probed = probes.of_run(stepper, custom)
             run = resume.Run(Path(out), settings() | {"probes": probed}, overwrite)
             # Many jobs may read a finished run at once, so only an unfinished one is locked.

@@ -81,6 +81,21 @@ def test_a_failed_save_leaves_the_old_model(copy, trained, monkeypatch):
     assert len(list(copy.glob("arrays-*"))) == 1
 
 
+@pytest.mark.parametrize("bad", [{"classes": "ab"}, {"input_range": (0, 1, 2)}, {"sigma": -1}])
+def test_a_model_that_would_not_open_again_replaces_nothing(bad, copy, trained):
+    params = random_variables(MLP(), (4,))
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        sj.save_model(copy, MLP(), params, input_shape=(4,), overwrite=True, **bad)
+    assert_trees_equal(sj.load_model(copy)[1], trained[1])
+
+
+def test_options_that_cannot_be_saved_are_refused_before_training(digits, tmp_path):
+    options = {"epsilon": 0.1, "clip": {0, 1}}
+    recipe = Recipe(0.1, objective="adversarial", objective_options=options)
+    with pytest.raises(ValueError, match=r"objective_options\['clip'\] is not plain JSON"):
+        sj.train(KEY, MLP(), digits[0], recipe, out=tmp_path, callback=pytest.fail)
+
+
 def test_another_run_in_the_same_folder_is_refused(digits, copy):
     model = MLP(hidden=(32, 16), mean=0.3, std=0.4)
     recipe = Recipe(0.25, "5%", epochs=30, batch_size=64, learning_rate=0.03)
