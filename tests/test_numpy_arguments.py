@@ -43,5 +43,6 @@ def test_a_recipe_is_saved_and_known_again(tmp_path):
     options = {"lam": np.float32(0.3), "copies": np.int64(2)}
     recipe = Recipe(0.1, epochs=1, learning_rate=np.float32(0.1), piece_size=np.int64(2))
     recipe = recipe.replace(objective="consistency", objective_options=options)
-    first, again = (sj.train(KEY, linear, DATA, recipe, params=W, out=tmp_path) for _ in range(2))
+    given = {"params": W, "out": tmp_path, "validation": np.float32(0.5)}
+    first, again = (sj.train(KEY, linear, DATA, recipe, **given) for _ in range(2))
     assert_trees_equal(first.params, again.params)

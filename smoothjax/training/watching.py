@@ -44,9 +44,9 @@ class Validation(NamedTuple):
             if keep_best:
                 raise ValueError("Keeping the best epoch needs validation data, or a share of it.")
             return split, None
-        if isinstance(given, int | float):
+        if isinstance(given, int | float | np.floating):
             training, held = held_out(len(split), given)
-            return split.subset(training), cls(split.subset(held), given, every, keep_best)
+            return split.subset(training), cls(split.subset(held), float(given), every, keep_best)
         own = as_split(given)
         if (own.input_shape, own.task) != (split.input_shape, split.task):
             raise ValueError(
