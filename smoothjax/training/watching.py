@@ -45,8 +45,8 @@ class Validation(NamedTuple):
                 raise ValueError("Keeping the best epoch needs validation data, or a share of it.")
             return split, None
         if isinstance(given, int | float | np.floating):
-            training, held = held_out(len(split), given)
-            return split.subset(training), cls(split.subset(held), float(given), every, keep_best)
+            training, held = held_out(len(split), share := float(given))
+            return split.subset(training), cls(split.subset(held), share, every, keep_best)
         own = as_split(given)
         if (own.input_shape, own.task) != (split.input_shape, split.task):
             raise ValueError(
