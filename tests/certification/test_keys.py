@@ -118,7 +118,7 @@ def test_the_mode_of_jaxs_normals_is_recorded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "info", [{"seed": 0}, {"kind": "mine"}, {"accuracy_without": 1}, {"mine": np.float32(1)}]
+    "info", [{"seed": 0}, {"kind": "mine"}, {"accuracy_without": 1}, {"mine": {1, 2}}]
 )
 def test_info_that_would_spoil_a_file_is_refused_before_any_work(info, tmp_path):
     with pytest.raises(ValueError, match=f"info.*{next(iter(info))}"):
