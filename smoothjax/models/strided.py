@@ -5,13 +5,13 @@ import jax
 import jax.numpy as jnp
 
 from smoothjax import _checks
-from smoothjax.models.base import Network, activate, pack_pixels, require_images
+from smoothjax.models.base import Network, pack_pixels, require_images
 
-_HE = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
+_SMALL = nn.initializers.variance_scaling(0.15, "fan_in", "normal")
 
 
 class StridedNet(Network):
-    """Strided convolutions, each followed by `depth` residual ones, and no batch norm.
+    """Strided convolutions, each followed by `depth` residual ones, with batch norm and SiLU.
 
     The first has a side of twice its `stride`. Each later one halves the side of the image and
     doubles the channels, which reach `width` at a quarter of the side and end at an eighth. Then
@@ -32,6 +32,15 @@ class StridedNet(Network):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False, linear: bool = False) -> jax.Array:
+        def activate(x: jax.Array) -> jax.Array:
+            return x if linear else nn.silu(x)
+
+        def conv(name: str, x: jax.Array, channels: int, side: int, step: int = 1) -> jax.Array:
+            padding = (side - 1) // 2
+            x = nn.Conv(channels, (side, side), step, padding, use_bias=False, name=name)(x)
+            norm = nn.BatchNorm(not train, momentum=0.9, use_scale=False, name=f"{name}_norm")
+            return activate(norm(x))
+
         x, stride = self.normalize(require_images(self, x)), self.stride
         while stride <= 8:
             channels, name = self.width * stride // 4, f"stride{stride}"
@@ -39,14 +48,13 @@ class StridedNet(Network):
                 # Packing pixels leaves a convolution at stride 1, whose gradient is faster.
                 padding = [(stride // 2, stride // 2 + -size % stride) for size in x.shape[1:3]]
                 x = pack_pixels(jnp.pad(x, ((0, 0), *padding, (0, 0))), stride)
-                x = nn.Conv(channels, (2, 2), padding="VALID", kernel_init=_HE, name=name)(x)
+                x = conv(name, x, channels, 2)
             else:
-                x = nn.Conv(channels, (3, 3), 2, padding=1, kernel_init=_HE, name=name)(x)
-            x = activate(x, linear)
+                x = conv(name, x, channels, 3, step=2)
             for index in range(1, self.depth + 1):
-                x += activate(nn.Conv(channels, (3, 3), name=f"{name}_conv{index}")(x), linear)
+                x += conv(f"{name}_conv{index}", x, channels, 3)
             stride *= 2
         x = jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)))
         x = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1).mean((2, 4))
-        x = activate(nn.Dense(4 * self.width, name="fc1")(x.reshape(len(x), -1)), linear)
-        return nn.Dense(self.num_classes, name="fc2")(x)
+        x = activate(nn.Dense(4 * self.width, name="fc1")(x.reshape(len(x), -1)))
+        return nn.Dense(self.num_classes, kernel_init=_SMALL, name="fc2")(x)

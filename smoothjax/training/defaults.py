@@ -70,8 +70,7 @@ def named_recipe(name: str, dataset: str, arch: str, sigma: float) -> Recipe:
         return finetune_recipe(sigma)
     recipe = s2o_recipe().replace(sigma=sigma) if name == "s2o" else paper_recipe(dataset, sigma)
     # The paper's rate is too high for convolutions without batch norm.
-    has_no_norm = arch in registry.SMALL_CONVNETS or arch.startswith("strided")
-    return recipe.replace(learning_rate=0.01) if has_no_norm else recipe
+    return recipe.replace(learning_rate=0.01) if arch in registry.SMALL_CONVNETS else recipe
 
 
 def tolerated_sigma(
