@@ -16,15 +16,15 @@ def muon(objective: str, epochs: int, augment: str = "warp", **options: Any) -> 
     )
 
 
-def strided(sigma: float = 0.5, step: float = 2, **changes: Any) -> Recipe:
+def strided(sigma: float = 0.5, step: float = 3, q: float = 0.7, **changes: Any) -> Recipe:
     """Sun et al.'s method, with one copy of an image and one step of `step` sigmas."""
-    recipe = muon("sun", 24, "crop_flip", copies=1, steps=1, step_size=step * sigma)
+    recipe = muon("sun", 16, "shift_flip", copies=1, steps=1, step_size=step * sigma, q=q)
     late = {"focus_from": 0.4, "focus_votes": 8, "reweight_every": 0}
-    own = {"sigma": sigma, "learning_rate": 0.015, "warmup": 0.05, "piece_size": 128}
+    own = {"sigma": sigma, "batch_size": 256, "warmup": 0.05, "piece_size": 128}
     return recipe.replace(**late | own | changes, muon_kernels=True)
 
 
-TEACHER = ("cifar10", "strided112x1", "sun")  # The candidate that `Distilled` learns from
+TEACHER = ("cifar10", "strided80x1s2", "sun")  # The candidate that `Distilled` learns from
 # Within a case, the epochs make the candidates about equally costly, except the long ones.
 CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
     ("mnist", "mlp"): {
@@ -73,21 +73,23 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         }.items()
     },
     ("cifar10", "strided64x1"): {
-        "gaussian": strided(objective="gaussian", epochs=32, focus_from=None),
-        "gaussian-focus": strided(objective="gaussian", epochs=32),
-        "consistency-focus": strided(
-            objective="consistency", objective_options={"lam": 10.0}, epochs=16
-        ),
         "sun": strided(),
-        "sun-step3": strided(step=3),
-        "sun-authors-steps": strided(objective_options={"copies": 1}, epochs=12),
-        "sun-reweighted": strided(reweight_every=8),
-        "sun-colour": strided(augment="crop_flip_colour"),
-        "sun-long": strided(epochs=72),
+        "sun-step2": strided(step=2),
+        "sun-q0": strided(q=0),
+        "sun-reweighted": strided(reweight_every=4),
+        "consistency-focus": strided(
+            objective="consistency", objective_options={"lam": 10.0}, epochs=12
+        ),
         "sun-distilled": strided(
             objective=Distilled, objective_options=strided().objective_options
         ),
+        "sun-long": strided(epochs=48),
+        "sun-long-colour": strided(epochs=48, augment="crop_flip_colour"),
+        "sigma0.25": strided(0.25),
+        "sigma0.25-step2": strided(0.25, step=2),
+        "sigma1": strided(1.0),
+        "sigma1-step2": strided(1.0, step=2),
     },
     ("cifar10", "strided112x1"): {"sun": strided()},
-    ("cifar10", "strided88x2"): {"sun": strided()},
+    ("cifar10", "strided80x1s2"): {"sun": strided(), "sigma0.25": strided(0.25)},
 }

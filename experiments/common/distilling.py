@@ -6,7 +6,7 @@ import jax
 
 import smoothjax as sj
 from smoothjax._types import Inputs, Keys, Labels
-from smoothjax.losses import cross_entropy, kl_divergence
+from smoothjax.losses import kl_divergence
 from smoothjax.training.network import Net
 from smoothjax.training.objectives.base import Outcome
 from smoothjax.training.objectives.sun import Sun
@@ -26,4 +26,4 @@ class Distilled(Sun):
             model, params, _ = sj.load_model(self.teacher)
         result, wanted = net(keys, x + noise), model.apply(params, x + noise)
         divergence = kl_divergence(jax.nn.log_softmax(wanted), jax.nn.log_softmax(result.logits))
-        return (cross_entropy(result.logits, y) + divergence) / 2, (result,)
+        return (self.loss(net, result.logits, y) + divergence) / 2, (result,)

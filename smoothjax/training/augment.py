@@ -5,11 +5,11 @@ import jax.numpy as jnp
 
 WARP_POINTS = 4  # Along each side
 WARP_SIZE = 1 / 40  # The standard deviation of a point's move, in sides
-AUGMENTATIONS = ("none", "shift", "crop_flip", "crop_flip_colour", "warp")
+AUGMENTATIONS = ("none", "shift", "shift_flip", "crop_flip", "crop_flip_colour", "warp")
 
 
 def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
-    """Warp or shift each NHWC image with zero fill, and for "crop_flip" mirror half of them."""
+    """Warp or shift each NHWC image as `Recipe.augment` describes."""
     if kind == "none":
         return x
     if x.ndim != 4:
@@ -24,9 +24,10 @@ def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
     def one(key: jax.Array, image: jax.Array) -> jax.Array:
         top, left, flip = jax.random.randint(key, (3,), 0, jnp.array([2 * pad + 1] * 2 + [2]))
         image = jax.lax.dynamic_slice(image, (top, left, 0), x.shape[1:])
-        return jnp.where(flip, image[:, ::-1], image) if kind == "crop_flip" else image
+        return jnp.where(flip, image[:, ::-1], image) if kind.endswith("flip") else image
 
-    return jax.vmap(one)(keys, jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0))))
+    fill = "reflect" if kind == "shift_flip" else "constant"
+    return jax.vmap(one)(keys, jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)), fill))
 
 
 def _recolour(key: jax.Array, image: jax.Array) -> jax.Array:

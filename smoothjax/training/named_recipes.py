@@ -78,20 +78,21 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
 
 def _strided_recipe(dataset: str, sigma: float) -> Recipe:
     """Sun et al.'s method, made cheap: one copy of an image, and one long step of the attack."""
+    augment = paper_recipe(dataset).augment
     return Recipe(
         sigma=sigma,
         weight_sigma="2%",
         epochs=120,
-        batch_size=512,
+        batch_size=256,
         piece_size=128,
         optimizer="muon",
-        learning_rate=0.015,
+        learning_rate=0.02,
         weight_decay=0.05,
         schedule="cosine",
         warmup=0.05,
-        augment=paper_recipe(dataset).augment,
+        augment="shift_flip" if augment == "crop_flip" else augment,
         objective="sun",
-        objective_options={"copies": 1, "steps": 1, "step_size": 2 * sigma or None},
+        objective_options={"copies": 1, "steps": 1, "step_size": 3 * sigma or None, "q": 0.7},
         focus_from=0.4,
         focus_votes=8,
         reweight_every=0,

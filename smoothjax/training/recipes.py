@@ -45,7 +45,8 @@ class Recipe:
         penalty_every: Apply the penalty on every this many steps, with its weight multiplied to
             match; or with "epoch", once an epoch and unmultiplied, as the paper does. By default
             1, and 8 for convolutional networks.
-        augment: "none", "shift" (up to a 14th of the side), "crop_flip" (pad 4, crop, mirror),
+        augment: "none", "shift" (up to a 14th of the side), "shift_flip" (the same with reflected
+            borders, and half the images mirrored), "crop_flip" (pad with 4 zeros, crop, mirror),
             "crop_flip_colour" (the same, with random brightness, contrast and saturation) or
             "warp" (a smooth random distortion of about a 40th of the side).
         s2o: "none", or the "exact" or "fast" form of the S²O penalty.

@@ -168,6 +168,16 @@ def test_crop_and_flip_reaches_every_offset_and_both_sides():
     assert set(columns) == set(range(1, 10)) | set(range(22, 31))
 
 
+def test_shift_and_flip_moves_less_and_leaves_no_black_border():
+    image = np.ones((1, 32, 32, 1), np.float32)
+    image[0, 10, 5] = 2
+    moved = np.asarray(augment("shift_flip", jax.random.split(KEY, 200), image.repeat(200, 0)))
+    _, rows, columns, _ = np.nonzero(moved == 2)
+    assert set(rows) == set(range(8, 13))
+    assert set(columns) == set(range(3, 8)) | set(range(24, 29))
+    assert moved.min() == 1
+
+
 def test_a_warp_moves_all_channels_alike_smoothly_and_by_a_fortieth_of_each_side():
     # Linear interpolation is exact on a ramp, so each pixel tells where it was read from.
     rows, columns = np.indices((40, 80), np.float32)

@@ -1,6 +1,7 @@
 """Validation, trackers, the focus on easy examples, the average of the weights, and fine-tuning."""
 
 import json
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -90,6 +91,17 @@ def test_suns_noise_keeps_its_length_and_stops_once_it_is_misclassified():
     np.testing.assert_allclose(np.linalg.norm(moved, axis=1), 1, rtol=1e-5)
     assert -0.6 < moved[0, 0] < -0.5
     np.testing.assert_array_equal(moved[1], noise[1])
+
+
+@pytest.mark.parametrize(
+    ("q", "is_late", "wanted"),
+    [(0.5, True, [0.7, 1.0]), (0.5, False, -np.log([0.4, 0.25])), (0, True, -np.log([0.4, 0.25]))],
+)
+def test_suns_q_bounds_the_late_loss_of_each_copy(q, is_late, wanted):
+    label = np.float32([0.25, 0.25, 0.64, 0.25])  # Two copies of two examples
+    logits, net = np.log(np.stack([1 - label, label], 1)), SimpleNamespace(is_late=is_late)
+    losses = Sun(copies=2, q=q).loss(net, logits, np.ones(2, int))
+    np.testing.assert_allclose(losses, wanted, rtol=1e-5)
 
 
 def test_muon_orthogonalises_a_kernel_as_a_matrix():

@@ -22,16 +22,21 @@ class Sun:
     Once the recipe's focus has begun, each draw moves up the cross-entropy's gradient and back to
     its old length, until it is misclassified or has taken `steps` steps. `steps` and `step_size`
     are by default the authors' for the nearest sigma.
+
+    A `q` above 0 makes the late loss (1 - p^q) / q, where p is the label's probability (Zhang and
+    Sabuncu, 2018). It spends less than the authors' cross-entropy on draws that are far from right.
     """
 
     copies: int = 4
     steps: int | None = None
     step_size: float | None = None
+    q: float = 0.0
     per_example = True
     focus_from = 0.45
 
     def __post_init__(self) -> None:
         _checks.whole("copies", self.copies, maximum=_checks.MAX_COPIES)
+        _checks.non_negative("q", self.q)
         if self.steps is not None:
             _checks.whole("steps", self.steps, maximum=MAX_STEPS)
         if self.step_size is not None:
@@ -43,7 +48,14 @@ class Sun:
         if net.is_late and net.sigma:
             noise = self.harder(net.frozen(), keys, x, repeat(y, self.copies), noise)
         result = net(keys, x + noise)
-        return cross_entropy(result.logits, y), (result,)
+        return self.loss(net, result.logits, y), (result,)
+
+    def loss(self, net: Net, logits: jax.Array, y: Labels) -> jax.Array:
+        """Each example's loss, given the logits of its copies."""
+        if not (net.is_late and self.q):
+            return cross_entropy(logits, y)
+        losses = cross_entropy(logits, repeat(y, self.copies)).reshape(self.copies, -1)
+        return -jnp.expm1(-self.q * losses).mean(0) / self.q
 
     def harder(self, net: Net, keys: Keys, x: Inputs, y: Labels, noise: jax.Array) -> jax.Array:
         """The noise after the attack."""
