@@ -76,6 +76,7 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "sun": strided(),
         "sun-step2": strided(step=2),
         "sun-q0": strided(q=0),
+        "sun-q1.2": strided(q=1.2),
         "sun-reweighted": strided(reweight_every=4),
         "consistency-focus": strided(
             objective="consistency", objective_options={"lam": 10.0}, epochs=12
