@@ -125,3 +125,10 @@ def wait_for(condition, process):
         assert process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def seeded_torch():
+    """PyTorch, whose layers then start from the same weights in every run, or a skip."""
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    return torch

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from support import KEY, random_variables, slow_but
+from support import KEY, random_variables, seeded_torch, slow_but
 
 import smoothjax as sj
 from smoothjax.adapters import adapt
@@ -106,7 +106,7 @@ def in_nnx():
 
 
 def in_torch():
-    nn = pytest.importorskip("torch").nn
+    nn = seeded_torch().nn
     layers = nn.Unflatten(1, (1, 8, 8)), nn.Conv2d(1, 4, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
     return sj.from_torch(nn.Sequential(*layers, nn.Flatten(), nn.Linear(36, 10)), (64,))
 

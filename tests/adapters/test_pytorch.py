@@ -6,11 +6,11 @@ import types
 import jax
 import numpy as np
 import pytest
-from support import KEY, assert_rates_match, linear, ok
+from support import KEY, assert_rates_match, linear, ok, seeded_torch
 
 import smoothjax as sj
 
-torch = pytest.importorskip("torch")
+torch = seeded_torch()
 nn, F = torch.nn, torch.nn.functional
 pytestmark = [pytest.mark.quick_compile, pytest.mark.slow]
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support import KEY, ok, refused
+from support import KEY, ok, refused, seeded_torch
 
 import smoothjax as sj
 
-torch = pytest.importorskip("torch")
+torch = seeded_torch()
 nn, F = torch.nn, torch.nn.functional
 pytestmark = [pytest.mark.quick_compile, pytest.mark.slow]
 

@@ -5,11 +5,11 @@ import warnings
 import jax
 import numpy as np
 import pytest
-from support import KEY
+from support import KEY, seeded_torch
 
 import smoothjax as sj
 
-torch = pytest.importorskip("torch")
+torch = seeded_torch()
 nn = torch.nn
 pytestmark = pytest.mark.quick_compile
 

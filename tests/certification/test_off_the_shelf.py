@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from flax import nnx
 from scipy import stats
-from support import KEY, linear, ok, refused
+from support import KEY, linear, ok, refused, seeded_torch
 
 import smoothjax as sj
 
@@ -101,7 +101,7 @@ def with_norm(kind):
         rngs = nnx.Rngs(0)
         module = nnx.Sequential(nnx.BatchNorm(2, rngs=rngs), nnx.Linear(2, 2, rngs=rngs))
     else:
-        torch = pytest.importorskip("torch")
+        torch = seeded_torch()
         module = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 2))
     module.eval()
     return module, None

@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import KEY, ROOT, assert_trees_equal, ok, refused
+from support import KEY, ROOT, assert_trees_equal, ok, refused, seeded_torch
 
 import smoothjax as sj
 from smoothjax.adapters import adapt
@@ -16,7 +16,7 @@ from smoothjax.adapters.in_jax import on_host
 
 pytestmark = pytest.mark.quick_compile
 
-torch = pytest.importorskip("torch")
+torch = seeded_torch()
 transformers = pytest.importorskip("transformers")
 diffusers = pytest.importorskip("diffusers")
 

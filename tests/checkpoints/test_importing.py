@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import KEY, assert_trees_equal, ok, random_variables, refused
+from support import KEY, assert_trees_equal, ok, random_variables, refused, seeded_torch
 
 import smoothjax as sj
 from smoothjax import _trees
@@ -16,7 +16,7 @@ from smoothjax.models import import_weights, registry
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    return seeded_torch()
 
 
 def with_real_statistics(torch, module, x):
@@ -49,7 +49,6 @@ def test_locuslab_checkpoints_give_pytorchs_logits(
 ):
     import torch_models
 
-    torch.manual_seed(0)
     x = np.random.default_rng(0).random((4, *((32, 32) if depth else (64, 64)), 3), np.float32)
     module = with_real_statistics(torch, torch_models.ResNet(depth), x - np.float32(0.45))
     state = {prefix + key: value for key, value in module.state_dict().items()}
@@ -65,7 +64,6 @@ def test_locuslab_checkpoints_give_pytorchs_logits(
 @pytest.mark.parametrize("arch", ["lenet", "convnet", "convnet3"])
 def test_small_networks_give_pytorchs_logits(torch, tmp_path, arch, rows):
     nn = torch.nn
-    torch.manual_seed(0)
     layers = OrderedDict(
         conv1=nn.Conv2d(1, 20, 5),
         a=nn.ReLU(),

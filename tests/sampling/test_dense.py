@@ -9,7 +9,14 @@ import pytest
 from flax import nnx
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from support import KEY, assert_rates_match, random_variables, reference_votes, slow_but
+from support import (
+    KEY,
+    assert_rates_match,
+    random_variables,
+    reference_votes,
+    seeded_torch,
+    slow_but,
+)
 
 import smoothjax as sj
 from smoothjax.backend import policy
@@ -153,8 +160,7 @@ class Own(nn.Module):
 
 
 def in_torch():
-    torch = pytest.importorskip("torch")
-    torch.manual_seed(0)
+    torch = seeded_torch()
     layers = torch.nn.Linear(8, WIDTH), torch.nn.SiLU(), torch.nn.Linear(WIDTH, 3)
     return sj.from_torch(torch.nn.Sequential(*layers), (8,))
 
