@@ -4,7 +4,7 @@ from typing import Any
 
 from common.distilling import Distilled
 from common.recipes import adamw
-from smoothjax.training import Recipe
+from smoothjax.training import Recipe, best_recipe
 
 UNCLAMPED = adamw("smoothadv", 40, clip=False)
 
@@ -16,12 +16,11 @@ def muon(objective: str, epochs: int, augment: str = "warp", **options: Any) -> 
     )
 
 
-def strided(sigma: float = 0.5, step: float = 3, q: float = 0.7, **changes: Any) -> Recipe:
-    """Sun et al.'s method, with one copy of an image and one step of `step` sigmas."""
-    recipe = muon("sun", 16, "shift_flip", copies=1, steps=1, step_size=step * sigma, q=q)
-    late = {"focus_from": 0.4, "focus_votes": 8, "reweight_every": 0}
-    own = {"sigma": sigma, "batch_size": 256, "warmup": 0.05, "piece_size": 128}
-    return recipe.replace(**late | own | changes, muon_kernels=True)
+def strided(sigma: float = 0.5, step: float = 2, q: float = 0.7, **changes: Any) -> Recipe:
+    """A short run of the best recipe, whose attack is one step of `step` sigmas."""
+    recipe = best_recipe("cifar10", "strided", sigma)
+    options = recipe.objective_options | {"step_size": step * sigma, "q": q}
+    return recipe.replace(**{"epochs": 16, "objective_options": options} | changes)
 
 
 TEACHER = ("cifar10", "strided80x1s2", "sun")  # The candidate that `Distilled` learns from
@@ -74,7 +73,7 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
     },
     ("cifar10", "strided64x1"): {
         "sun": strided(),
-        "sun-step2": strided(step=2),
+        "sun-step3": strided(step=3),
         "sun-q0": strided(q=0),
         "sun-q1.2": strided(q=1.2),
         "sun-reweighted": strided(reweight_every=4),
@@ -87,9 +86,9 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "sun-long": strided(epochs=48),
         "sun-long-colour": strided(epochs=48, augment="crop_flip_colour"),
         "sigma0.25": strided(0.25),
-        "sigma0.25-step2": strided(0.25, step=2),
+        "sigma0.25-step3": strided(0.25, step=3),
         "sigma1": strided(1.0),
-        "sigma1-step2": strided(1.0, step=2),
+        "sigma1-step3": strided(1.0, step=3),
     },
     ("cifar10", "strided112x1"): {"sun": strided()},
     ("cifar10", "strided80x1s2"): {"sun": strided(), "sigma0.25": strided(0.25)},

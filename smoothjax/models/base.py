@@ -1,7 +1,7 @@
 """What the library's own modules have in common."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -76,9 +76,11 @@ def _frozen(value: object) -> object:
     return tuple(value) if isinstance(value, list) else value
 
 
-def activate(x: jax.Array, linear: bool) -> jax.Array:
-    """ReLU, or nothing in the linearised network."""
-    return x if linear else nn.relu(x)
+def activate(
+    x: jax.Array, linear: bool, function: Callable[[jax.Array], jax.Array] = nn.relu
+) -> jax.Array:
+    """The activation `function`, or nothing in the linearised network."""
+    return x if linear else function(x)
 
 
 def require_images(model: Network, x: jax.Array) -> jax.Array:

@@ -5,9 +5,10 @@ import jax
 import jax.numpy as jnp
 
 from smoothjax import _checks
-from smoothjax.models.base import Network, pack_pixels, require_images
+from smoothjax.models.base import Network, activate, pack_pixels, require_images
 
-_SMALL = nn.initializers.variance_scaling(0.15, "fan_in", "normal")
+# The logits start near 0, so that the first steps need not undo random answers.
+_SMALL_WEIGHTS = nn.initializers.variance_scaling(0.15, "fan_in", "normal")
 
 
 class StridedNet(Network):
@@ -32,14 +33,11 @@ class StridedNet(Network):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False, linear: bool = False) -> jax.Array:
-        def activate(x: jax.Array) -> jax.Array:
-            return x if linear else nn.silu(x)
-
         def conv(name: str, x: jax.Array, channels: int, side: int, step: int = 1) -> jax.Array:
             padding = (side - 1) // 2
             x = nn.Conv(channels, (side, side), step, padding, use_bias=False, name=name)(x)
             norm = nn.BatchNorm(not train, momentum=0.9, use_scale=False, name=f"{name}_norm")
-            return activate(norm(x))
+            return activate(norm(x), linear, nn.silu)
 
         x, stride = self.normalize(require_images(self, x)), self.stride
         while stride <= 8:
@@ -56,5 +54,5 @@ class StridedNet(Network):
             stride *= 2
         x = jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)))
         x = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1).mean((2, 4))
-        x = activate(nn.Dense(4 * self.width, name="fc1")(x.reshape(len(x), -1)))
-        return nn.Dense(self.num_classes, kernel_init=_SMALL, name="fc2")(x)
+        x = activate(nn.Dense(4 * self.width, name="fc1")(x.reshape(len(x), -1)), linear, nn.silu)
+        return nn.Dense(self.num_classes, kernel_init=_SMALL_WEIGHTS, name="fc2")(x)

@@ -92,7 +92,7 @@ def _strided_recipe(dataset: str, sigma: float) -> Recipe:
         warmup=0.05,
         augment="shift_flip" if augment == "crop_flip" else augment,
         objective="sun",
-        objective_options={"copies": 1, "steps": 1, "step_size": 3 * sigma or None, "q": 0.7},
+        objective_options={"copies": 1, "steps": 1, "step_size": 2 * sigma or None, "q": 0.7},
         focus_from=0.4,
         focus_votes=8,
         reweight_every=0,
