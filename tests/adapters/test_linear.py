@@ -12,7 +12,7 @@ from support import KEY, random_variables, seeded_torch, slow_but
 import smoothjax as sj
 from smoothjax.adapters import adapt
 from smoothjax.adapters.linear import linearized
-from smoothjax.models import MLP, CifarResNet, ConvNet, ConvNet3, LeNet, ResNet50
+from smoothjax.models import MLP, CifarResNet, ConvNet, ConvNet3, LeNet, ResNet50, StridedNet
 from smoothjax.training.penalties.correlation import whole_matrix
 
 pytestmark = pytest.mark.quick_compile
@@ -25,6 +25,7 @@ BUILT_IN = {
     "lenet": (LeNet(4), (16, 16, 1)),
     "convnet": (ConvNet(4), (17, 20, 1)),
     "convnet3": (ConvNet3(4), (17, 20, 1)),
+    "strided": (StridedNet(4, 4), (9, 12, 1)),
     "resnet": (CifarResNet(8, 4, std=(0.2, 0.3, 0.4)), (4, 4, 3)),
     "padded pooling": (ResNet50(3), (8, 8, 3)),
 }
