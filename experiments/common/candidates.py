@@ -84,7 +84,7 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
             objective=Distilled, objective_options=strided().objective_options
         ),
         "sun-long": strided(epochs=48),
-        "sun-long-colour": strided(epochs=48, augment="crop_flip_colour"),
+        "sun-long-blend": strided(epochs=48, augment="blend", weight_decay=0.1),
         "sigma0.25": strided(0.25),
         "sigma0.25-step3": strided(0.25, step=3),
         "sigma1": strided(1.0),

@@ -38,7 +38,7 @@ class Changes:
         float | None, Option(help="End with the weights' average over about this many epochs.")
     ] = None
     augment: Annotated[
-        str | None, Option(help="none, shift, shift_flip, crop_flip, crop_flip_colour or warp.")
+        str | None, Option(help="none, shift, shift_flip, blend, crop_flip or warp.")
     ] = None
     objective: Annotated[
         str | None,

@@ -5,20 +5,21 @@ import jax.numpy as jnp
 
 WARP_POINTS = 4  # Along each side
 WARP_SIZE = 1 / 40  # The standard deviation of a point's move, in sides
-AUGMENTATIONS = ("none", "shift", "shift_flip", "crop_flip", "crop_flip_colour", "warp")
+BLEND = 0.45  # The largest share of the other image
+AUGMENTATIONS = ("none", "shift", "shift_flip", "blend", "crop_flip", "warp")
 
 
 def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
-    """Warp or shift each NHWC image as `Recipe.augment` describes."""
+    """Warp, shift or blend each NHWC image as `Recipe.augment` describes."""
     if kind == "none":
         return x
     if x.ndim != 4:
         raise ValueError(f'augment="{kind}" needs NHWC images, got shape {x.shape}. Use "none".')
     if kind == "warp":
         return jax.vmap(_warp)(keys, x)
-    if kind == "crop_flip_colour":
+    if kind == "blend":
         others = jax.vmap(lambda key: jax.random.fold_in(key, 2**31))(keys)
-        return augment("crop_flip", keys, jax.vmap(_recolour)(others, x))
+        return _blend(others, augment("shift_flip", keys, x))
     pad = 4 if kind == "crop_flip" else max(1, x.shape[1] // 14)
 
     def one(key: jax.Array, image: jax.Array) -> jax.Array:
@@ -30,12 +31,12 @@ def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
     return jax.vmap(one)(keys, jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)), fill))
 
 
-def _recolour(key: jax.Array, image: jax.Array) -> jax.Array:
-    """Change the brightness, the contrast and the saturation by up to a quarter each."""
-    brightness, contrast, saturation = jax.random.uniform(key, (3,), image.dtype, 0.75, 1.25)
-    grey = image.mean(-1, keepdims=True)
-    image = grey + saturation * (image - grey)
-    return (brightness * (grey.mean() + contrast * (image - grey.mean()))).clip(0, 1)
+def _blend(keys: jax.Array, x: jax.Array) -> jax.Array:
+    """Lay a faint copy of the image before over each one, and restore the contrast."""
+    share = jax.vmap(lambda key: jax.random.uniform(key, (1, 1, 1), x.dtype, 0, BLEND))(keys)
+    mean = x.mean((0, 1, 2))
+    blended = (1 - share) * x + share * jnp.roll(x, 1, axis=0)
+    return mean + (blended - mean) / jnp.hypot(1 - share, share)
 
 
 def _warp(key: jax.Array, image: jax.Array) -> jax.Array:

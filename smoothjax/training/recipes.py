@@ -46,9 +46,9 @@ class Recipe:
             match; or with "epoch", once an epoch and unmultiplied, as the paper does. By default
             1, and 8 for convolutional networks.
         augment: "none", "shift" (up to a 14th of the side), "shift_flip" (the same with reflected
-            borders, and half the images mirrored), "crop_flip" (pad with 4 zeros, crop, mirror),
-            "crop_flip_colour" (the same, with random brightness, contrast and saturation) or
-            "warp" (a smooth random distortion of about a 40th of the side).
+            borders, and half the images mirrored), "blend" (that, and up to 45% of another image
+            of the same piece, under the first one's label), "crop_flip" (pad with 4 zeros, crop,
+            mirror) or "warp" (a smooth random distortion of about a 40th of the side).
         s2o: "none", or the "exact" or "fast" form of the S²O penalty.
         s2o_weight: Its weight; None for that form's default.
         piece_size: One device takes a batch in pieces of at most this many examples, and batch

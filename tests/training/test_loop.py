@@ -178,6 +178,16 @@ def test_shift_and_flip_moves_less_and_leaves_no_black_border():
     assert moved.min() == 1
 
 
+def test_a_blend_adds_less_than_half_of_the_image_before_and_keeps_the_contrast():
+    # Each image is flat, in a channel of its own, so the channels tell the shares.
+    images = np.broadcast_to(np.eye(300, dtype=np.float32)[:, None, None], (300, 4, 4, 300))
+    colours = np.asarray(augment("blend", jax.random.split(KEY, 300), images))[:, 0, 0]
+    own, other = np.diag(colours), np.diag(np.roll(colours, 1, axis=1))
+    shares = other / (own + other)
+    np.testing.assert_allclose([shares.min(), shares.max()], [0, 0.45], atol=0.01)
+    np.testing.assert_allclose(colours.std(1), images[0].std(), rtol=0.01)
+
+
 def test_a_warp_moves_all_channels_alike_smoothly_and_by_a_fortieth_of_each_side():
     # Linear interpolation is exact on a ramp, so each pixel tells where it was read from.
     rows, columns = np.indices((40, 80), np.float32)
