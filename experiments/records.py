@@ -26,7 +26,7 @@ AT_ONE_SIGMA: tuple[Case, ...] = (
     Case("cifar10", "cifar10", "cifar_resnet20", examples=1000, attacked=50),
 )
 CIFAR10 = tuple(
-    Case(f"cifar10-{sigma}", "cifar10", "strided112x1", sigma, radii=(2 * sigma,))
+    Case(f"cifar10-{sigma}", "cifar10", "strided88x1s2", sigma, radii=(2 * sigma,))
     for sigma in (0.25, 0.5, 1.0)
 )
 DRAWN: tuple[Case, ...] = (AT_ONE_SIGMA[1], AT_ONE_SIGMA[3])

@@ -17,10 +17,11 @@ def muon(objective: str, epochs: int, augment: str = "warp", **options: Any) -> 
 
 
 def strided(sigma: float = 0.5, step: float = 2, q: float = 0.7, **changes: Any) -> Recipe:
-    """A short run of the best recipe, whose attack is one step of `step` sigmas."""
+    """A short run of the best recipe without blending. Its attack takes `step` sigmas."""
     recipe = best_recipe("cifar10", "strided", sigma)
     options = recipe.objective_options | {"step_size": step * sigma, "q": q}
-    return recipe.replace(**{"epochs": 16, "objective_options": options} | changes)
+    recipe = recipe.replace(epochs=16, augment="shift_flip", objective_options=options)
+    return recipe.replace(**changes)
 
 
 TEACHER = ("cifar10", "strided80x1s2", "sun")  # The candidate that `Distilled` learns from
@@ -76,7 +77,6 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "sun-step3": strided(step=3),
         "sun-q0": strided(q=0),
         "sun-q1.2": strided(q=1.2),
-        "sun-reweighted": strided(reweight_every=4),
         "consistency-focus": strided(
             objective="consistency", objective_options={"lam": 10.0}, epochs=12
         ),
@@ -88,8 +88,9 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "sigma0.25": strided(0.25),
         "sigma0.25-step3": strided(0.25, step=3),
         "sigma1": strided(1.0),
+        "sigma1-q1.2": strided(1.0, q=1.2),
         "sigma1-step3": strided(1.0, step=3),
     },
     ("cifar10", "strided112x1"): {"sun": strided()},
-    ("cifar10", "strided80x1s2"): {"sun": strided(), "sigma0.25": strided(0.25)},
+    ("cifar10", "strided80x1s2"): {"sun": strided()},
 }

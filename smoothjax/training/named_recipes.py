@@ -53,9 +53,10 @@ def best_recipe(dataset: str, arch: str, sigma: float) -> Recipe:
     """Our best recipe for certified radius.
 
     It was chosen at sigma 0.5, for `mlp` and `convnet3` on MNIST, `lenet` on both MNISTs and
-    `convnet` on Fashion-MNIST. Elsewhere it is a starting point, with the Consistency objective,
-    or Sun et al.'s for strided networks. The weight noise is 2% for those five, for strided
-    networks and for ResNets on CIFAR and SVHN, and 5% otherwise.
+    `convnet` on Fashion-MNIST. Strided networks get Sun et al.'s method, as tuned on CIFAR-10 for
+    a radius of twice sigma. Elsewhere it is a starting point, with the Consistency objective. The
+    weight noise is 2% for those five, for strided networks and for ResNets on CIFAR and SVHN, and
+    5% otherwise.
     """
     recipe = _starting_point(dataset, arch, sigma)
     if (dataset, arch) in _RECORDS:
@@ -82,7 +83,7 @@ def _strided_recipe(dataset: str, sigma: float) -> Recipe:
     return Recipe(
         sigma=sigma,
         weight_sigma="2%",
-        epochs=120,
+        epochs=150,
         batch_size=256,
         piece_size=128,
         optimizer="muon",
@@ -90,9 +91,9 @@ def _strided_recipe(dataset: str, sigma: float) -> Recipe:
         weight_decay=0.05,
         schedule="cosine",
         warmup=0.05,
-        augment="shift_flip" if augment == "crop_flip" else augment,
+        augment="blend" if augment == "crop_flip" else augment,
         objective="sun",
-        objective_options={"copies": 1, "steps": 1, "step_size": 2 * sigma or None, "q": 0.7},
+        objective_options={"copies": 1, "steps": 1, "step_size": 2 * sigma or None, "q": 1.0},
         focus_from=0.4,
         focus_votes=8,
         reweight_every=0,
