@@ -3,10 +3,14 @@
 import jax
 import jax.numpy as jnp
 
+from smoothjax.backend.cpu_rewrites import generated_once
+from smoothjax.training.network import fork
+
 WARP_POINTS = 4  # Along each side
 WARP_SIZE = 1 / 40  # The standard deviation of a point's move, in sides
 BLEND = 0.45  # The largest share of the other image
 AUGMENTATIONS = ("none", "shift", "shift_flip", "blend", "crop_flip", "warp")
+_BLEND_TAG = 2**31  # A small tag would give a key that the shift also gets, by splitting.
 
 
 def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
@@ -18,8 +22,7 @@ def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
     if kind == "warp":
         return jax.vmap(_warp)(keys, x)
     if kind == "blend":
-        others = jax.vmap(lambda key: jax.random.fold_in(key, 2**31))(keys)
-        return _blend(others, augment("shift_flip", keys, x))
+        return _blend(fork(keys, _BLEND_TAG), augment("shift_flip", keys, x))
     pad = 4 if kind == "crop_flip" else max(1, x.shape[1] // 14)
 
     def one(key: jax.Array, image: jax.Array) -> jax.Array:
@@ -33,8 +36,8 @@ def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
 
 def _blend(keys: jax.Array, x: jax.Array) -> jax.Array:
     """Lay a faint copy of the image before over each one, and restore the contrast."""
-    share = jax.vmap(lambda key: jax.random.uniform(key, (1, 1, 1), x.dtype, 0, BLEND))(keys)
-    mean = x.mean((0, 1, 2))
+    draw = jax.vmap(lambda key: jax.random.uniform(key, (1, 1, 1), x.dtype, 0, BLEND))
+    share, mean = generated_once(lambda: draw(keys)), x.mean((0, 1, 2))
     blended = (1 - share) * x + share * jnp.roll(x, 1, axis=0)
     return mean + (blended - mean) / jnp.hypot(1 - share, share)
 

@@ -18,6 +18,7 @@ from smoothjax._types import (
 from smoothjax.adapters.classifier import Pass
 from smoothjax.adapters.layers import Layer
 from smoothjax.backend import policy
+from smoothjax.backend.cpu_rewrites import generated_once
 from smoothjax.noise import GAUSSIAN, Noise
 from smoothjax.sampling.weight_noise import WeightNoise, safe_sqrt
 from smoothjax.training.start import Start
@@ -107,8 +108,9 @@ class Net:
         """Input noise for the rows of `x`. The same keys give the same noise."""
         if self.sigma == 0:
             return jnp.zeros_like(x)
-        each = jax.vmap(lambda key: self.input_noise.draw(key, x.shape[1:], jnp.float32))
-        drawn = each(fork(keys, _INPUT_NOISE))
+        # Drawn flat, because XLA vectorises along the last axis, which is short in an image.
+        each = jax.vmap(lambda key: self.input_noise.draw(key, (x.size // len(x),), jnp.float32))
+        drawn = generated_once(lambda: each(fork(keys, _INPUT_NOISE))).reshape(x.shape)
         drawn = drawn if self._scale is None else jnp.where(self._scale > 0, drawn, 0)
         return self.sigma * jax.lax.optimization_barrier(drawn)
 
