@@ -37,8 +37,9 @@ def augment(kind: str, keys: jax.Array, x: jax.Array) -> jax.Array:
 def _blend(keys: jax.Array, x: jax.Array) -> jax.Array:
     """Lay a faint copy of the image before over each one, and restore the contrast."""
     draw = jax.vmap(lambda key: jax.random.uniform(key, (1, 1, 1), x.dtype, 0, BLEND))
-    share, mean = generated_once(lambda: draw(keys)), x.mean((0, 1, 2))
+    share = generated_once(lambda: draw(keys))
     blended = (1 - share) * x + share * jnp.roll(x, 1, axis=0)
+    mean = x.mean((0, 1, 2))
     return mean + (blended - mean) / jnp.hypot(1 - share, share)
 
 

@@ -112,7 +112,7 @@ class Net:
         each = jax.vmap(lambda key: self.input_noise.draw(key, (x.size // len(x),), jnp.float32))
         drawn = generated_once(lambda: each(fork(keys, _INPUT_NOISE))).reshape(x.shape)
         drawn = drawn if self._scale is None else jnp.where(self._scale > 0, drawn, 0)
-        return self.sigma * jax.lax.optimization_barrier(drawn)
+        return self.sigma * drawn
 
     def frozen(self) -> "Net":
         """This network without gradients to its weights, for an attack."""
