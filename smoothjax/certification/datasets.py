@@ -29,7 +29,7 @@ from smoothjax.sampling.streams import EVERYONE, Streams, group_size, secret_key
 from smoothjax.sampling.voter import Voter
 
 _SAMPLE = 16  # inputs, on which the model is probed
-_BLOCK_NUMBERS = 2**22  # in the tallies of one block
+_BLOCK_NUMBERS = 2**22  # in the tallies of one block, and in its inputs if it has over 256
 
 
 class Plan(NamedTuple):
@@ -183,12 +183,12 @@ def _open(
     return writer, saved
 
 
-def _block_size(poll: Poll) -> int:
+def _block_size(poll: Poll, input_size: int) -> int:
     """How many inputs are certified, and then written, together."""
     voter, n = poll.voter, poll.procedure.n
     size = voter.layout(poll.usual, n).inputs
     if poll.procedure.stops_early:  # Inputs drop out, and a large block keeps the batches full.
-        size = max(size, 256)
+        size = max(size, 256, min(poll.sharing, _BLOCK_NUMBERS // input_size))
     tally = math.prod(voter.tally.zeros(0, n, voter.output_shape).shape[1:])
     most = poll.procedure.most_inputs(voter.output_shape)
     size = min(size, most, max(1, _BLOCK_NUMBERS // tally))
@@ -199,7 +199,8 @@ def _fill(
     writer: LogWriter, saved: dict[str, Any] | None, poll: Poll, plan: Plan, output: Output
 ) -> None:
     """Write the planned rows that are still missing."""
-    size, planned, done = _block_size(poll), plan.positions, writer.done
+    size = _block_size(poll, math.prod(plan.split.input_shape))
+    planned, done = plan.positions, writer.done
     last_saved = time.monotonic()
     has_labels, names = plan.split.has_labels, plan.split.names
     if poll.procedure.stops_early or size < poll.layout(size, poll.procedure.n).inputs:

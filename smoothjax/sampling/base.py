@@ -44,6 +44,11 @@ class Sampler(abc.ABC):
         return False
 
     @property
+    def draw_cost(self) -> float:
+        """About how many inputs could be voted on in the time that a block's weights are drawn."""
+        return 0
+
+    @property
     def may_decline(self) -> bool:
         """Whether there are inputs that it `declines`. The shared sampler then votes on those."""
         return False

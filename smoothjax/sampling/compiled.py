@@ -64,9 +64,14 @@ class CompiledVoter(Voter):
             # Padding gets no votes, but it still goes through each step's shared products.
             is_sparse = votes == 2048 and left < _FEW < step.inputs
             return step._replace(inputs=_FEW) if is_sparse else step
+
+        def cost(block: int) -> float:
+            """Small blocks need less padding, but each one draws the weights again."""
+            return -(-left // block) * (block + self.sampler.draw_cost)
+
         block = self.layout(count, 2048, group).inputs
-        while block > 1 and left < 2 * block and left % block:
-            block = -(-block // 4)
+        while left < 2 * block and cost(smaller := -(-block // 4)) < cost(block):
+            block = smaller
         step = self.layout(block, 2048, group)
         return step._replace(draws=min(votes, step.draws))
 

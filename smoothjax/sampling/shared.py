@@ -19,6 +19,7 @@ from smoothjax.sampling.noisy import NoisyForward, NoisyModel, Operands, Prepare
 from smoothjax.sampling.tallies import Tally
 
 _FEW_VOTES = 1024  # Up to here, padding a block costs less than compiling for its size.
+_NORMAL_COST = 5  # Drawing a weight takes about as long as computing this many activations.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Shared(Sampler):
     @property
     def _tile(self) -> int | None:
         return self.policy.tile(self.function.forward.workload)
+
+    @property
+    def draw_cost(self) -> float:
+        activations = self.function.forward.workload.activations
+        return _NORMAL_COST * self.function.weight_noise.size / max(1, activations)
 
     def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
         work = self.function.forward.workload

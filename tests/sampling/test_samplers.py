@@ -171,3 +171,14 @@ def test_noise_is_not_clipped_and_keeps_its_tails_for_16_bit_inputs():
     count = sj.sample_votes(KEY, far_below, None, x, 1.0, 0, 200_000)[0, 1]
     expected = 200_000 * stats.norm.cdf(-3.2)
     assert abs(count - expected) < 4.5 * np.sqrt(expected)
+
+
+@pytest.mark.parametrize(("weight_sigma", "steps"), [("2%", [1, 1, 1, 1, 2]), (0, [1, 2, 5, 3, 2])])
+def test_the_last_undecided_inputs_share_a_draw_of_many_weights(weight_sigma, steps):
+    model, params, _ = sj.load_model("pretrained:cifar10-0.25")
+    with policy.using(policy.CpuPolicy(2**32)):
+        g = sj.Smoothed(model, params, 0.25, weight_sigma)
+        voter = g.voter(np.zeros((1, 32, 32, 3), np.float32))
+    left = np.array([1, 2, 5, 7, 19])
+    blocks = [voter.shrunk_layout(1024, count, 4096).inputs for count in left]
+    assert (-(-left // blocks)).tolist() == steps

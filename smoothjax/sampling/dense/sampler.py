@@ -299,6 +299,10 @@ class ByDraw(Dense):
     def _shared(self) -> Shared:
         return Shared(dataclasses.replace(self.function, weight_noise=self.explicit), self.policy)
 
+    @property
+    def draw_cost(self) -> float:
+        return self._shared.draw_cost
+
     def layout(self, inputs: int, votes: int, batch_size: int | None) -> Layout:
         return self._shared.layout(inputs, votes, batch_size)
 
