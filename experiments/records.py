@@ -66,7 +66,8 @@ def publish_cifar10(run: runner.Experiment) -> None:
     for case in CIFAR10:
         log, attack = best_models.certified(run, case), best_models.attacked(run, case)
         _, at_zero = measured(best_models.curve(run, case), [0])
-        (found, shares), seconds = measured(log, case.radii), round(log["time"].sum())
+        found, shares = measured(log, case.radii)
+        seconds = best_models.seconds_to_certify(run, case)
         numbers[case.name] = found | attack | {"seconds": seconds, "votes": int(log["n"].sum())}
         ours = [case.sigma, f"ours: {case.arch}", *at_zero, *shares, seconds]
         table.append([*ours, *attack.values()])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 
 import smoothjax as sj
 from common import published, runner
@@ -86,6 +87,12 @@ def certified(run: runner.Experiment, case: Case, ending: str = ".tsv") -> Log:
         indices=test.evenly_spaced(min(SIZES[run.scale].examples, case.examples)),
         progress=run.progress,
     )
+
+
+def seconds_to_certify(run: runner.Experiment, case: Case) -> int:
+    """The time that `certified` took, over all the runs that wrote its log."""
+    times = pd.read_csv(path(run, case, ".tsv"), sep="\t")["time"]
+    return round(pd.to_timedelta(times).sum().total_seconds())
 
 
 def curve(run: runner.Experiment, case: Case) -> Log:
