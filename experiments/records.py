@@ -59,11 +59,11 @@ def publish_table(run: runner.Experiment, cases: tuple[Case, ...]) -> None:
     run.part("table").publish(None, caption(run), numbers, table)
 
 
-def publish_cifar10(run: runner.Experiment) -> None:
+def publish_cifar10(run: runner.Experiment, cases: tuple[Case, ...]) -> None:
     """The models for CIFAR-10, each at twice its sigma."""
     table: list[list[object]] = [["sigma", "model", "r=0", "r=2 sigma", "seconds", *ATTACK]]
     numbers = {}
-    for case in CIFAR10:
+    for case in cases:
         log, attack = best_models.certified(run, case), best_models.attacked(run, case)
         _, at_zero = measured(best_models.curve(run, case), [0])
         found, shares = measured(log, case.radii)
@@ -129,7 +129,7 @@ def plan(run: runner.Experiment) -> runner.Steps:
         steps |= {f"{name}-{case.name}": functools.partial(step, run, case) for case in chosen}
     steps["table"] = functools.partial(publish_table, run, tabled)
     if cifar10:
-        steps["table-cifar10"] = functools.partial(publish_cifar10, run)
+        steps["table-cifar10"] = functools.partial(publish_cifar10, run, cifar10)
     return steps | {"figure": functools.partial(draw, run, drawn)}
 
 

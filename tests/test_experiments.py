@@ -1,15 +1,18 @@
 """Every script runs to its figure. digits stands in for the data, so that none is needed."""
 
+import argparse
 import json
 import runpy
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import KEY, ROOT, linear
 
+import records
 import smoothjax as sj
-from common import fig3
+from common import fig3, runner
 from smoothjax.checkpoints import pretrained
 from smoothjax.data import mnist
 from smoothjax.results.groups import Row
@@ -35,6 +38,14 @@ def script(out, monkeypatch, capsys):
     return run
 
 
+def colours(folder):
+    """A data set that a few steps can learn."""
+    y, path = np.arange(1024) % 3, str(folder / "colours.npz")
+    shades = np.random.default_rng(0).uniform(0.9, 1, (1024, 16, 16, 3))
+    np.savez(path, x=np.eye(3)[y, None, None] * shades, y=y)
+    return path
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -55,9 +66,7 @@ def script(out, monkeypatch, capsys):
 def test_a_script_writes_its_figure_and_redraws_without_working(name, script, out, monkeypatch):
     data = "digits"
     if name in ("fig3_cifar", "bounds_convnet"):  # A digit is too small for crops, and for LeNet.
-        y, data = np.arange(1024) % 3, str(out / "colours.npz")
-        shades = np.random.default_rng(0).uniform(0.9, 1, (1024, 16, 16, 3))
-        np.savez(data, x=np.eye(3)[y, None, None] * shades, y=y)
+        data = colours(out)
     assert script(name, "--data", data).out.startswith(f"{name}: scale smoke\n")
     assert all((out / f"{name}_smoke.{kind}").stat().st_size for kind in ("png", "pdf", "csv"))
     numbers = json.loads((out / f"{name}_smoke.json").read_text())
@@ -66,6 +75,17 @@ def test_a_script_writes_its_figure_and_redraws_without_working(name, script, ou
     monkeypatch.setattr(CompiledVoter, "chunks", None)
     script(name, "--data", data)
     assert json.loads((out / f"{name}_smoke.json").read_text()) == numbers
+
+
+def test_the_cifar10_table_sets_a_model_beside_the_records_at_its_sigma(tmp_path):
+    options = argparse.Namespace(scale="smoke", out=tmp_path, train=False, data=None)
+    case = records.CIFAR10[0]._replace(dataset=colours(tmp_path), arch="mlp")
+    records.publish_cifar10(runner.Experiment("records", options), (case,))
+    table = pd.read_csv(tmp_path / "records_cifar10_smoke.csv")
+    log = pd.read_csv(tmp_path / "smoke/colours.npz/best-cifar10-0.25.tsv", sep="\t")
+    ours, *theirs = table["r=2 sigma"]
+    assert ours.startswith(f"{100 * (log.correct * (log.radius >= 0.5)).mean():.1f} (")
+    assert max(map(float, theirs)) == 59.3
 
 
 def test_the_other_tasks_write_their_tables(script, out):
