@@ -80,29 +80,27 @@ def publish_cifar10(run: runner.Experiment, cases: tuple[Case, ...]) -> None:
 
 
 def draw(run: runner.Experiment, cases: tuple[Case, ...]) -> None:
-    """A panel for each data set. Dots mark the radii that were certified on all test images."""
-    datasets, numbers = list(dict.fromkeys(case.dataset for case in cases)), {}
+    """A panel for each model. Dots mark the radii that were certified on all test images."""
     table: list[list[object]] = [["model", *(f"r={step:g} sigma" for step in best_models.CURVE)]]
-    figure, axes = plots.panels(len(datasets), width=3.9, squeeze=False)
+    numbers = {}
+    figure, axes = plots.panels(len(cases), width=3.9, squeeze=False)
     figure.set_figheight(4.2)
-    for dataset, panel in zip(datasets, axes[0], strict=True):
-        for index, case in enumerate(case for case in cases if case.dataset == dataset):
-            log, colour = best_models.curve(run, case), f"C{index}"
-            numbers[case.name], shares = measured(log, log.radii)
-            table.append([case.name, *shares])
-            radii, found = numbers[case.name]["radii"], numbers[case.name]
-            label = f"ours at σ = {case.sigma:g}, on {len(log):,} test images"
-            panel.plot(radii, found["certified_accuracy"], color=colour, gid=label)
-            panel.fill_between(
-                radii, *np.transpose(found["intervals"]), color=colour, alpha=0.18, linewidth=0
-            )
-            whole, _ = measured(best_models.certified(run, case), case.radii or published.RADII)
-            dots, label = whole["certified_accuracy"], f"ours, on {whole['examples']:,}"
-            panel.plot(whole["radii"], dots, "o", color=colour, markersize=5, gid=label)
-            if rival := published.best(dataset, case.sigma):
-                points = list(rival.percent), np.divide(list(rival.percent.values()), 100)
-                panel.plot(*points, "--x", color="0.2", markersize=4, linewidth=1, gid=rival.name)
-        plots.style_accuracy(panel, runner.title_of(dataset))
+    for case, panel in zip(cases, axes[0], strict=True):
+        log = best_models.curve(run, case)
+        found, shares = measured(log, log.radii)
+        numbers[case.name] = found
+        table.append([case.name, *shares])
+        label = f"ours at σ = {case.sigma:g}, on {len(log):,} test images"
+        panel.plot(found["radii"], found["certified_accuracy"], color="C0", gid=label)
+        band = np.transpose(found["intervals"])
+        panel.fill_between(found["radii"], *band, color="C0", alpha=0.18, linewidth=0)
+        whole, _ = measured(best_models.certified(run, case), case.radii or published.RADII)
+        dots, label = whole["certified_accuracy"], f"ours, on {whole['examples']:,}"
+        panel.plot(whole["radii"], dots, "o", color="C0", markersize=5, gid=label)
+        if rival := published.best(case.dataset, case.sigma):
+            points = list(rival.percent), np.divide(list(rival.percent.values()), 100)
+            panel.plot(*points, "--x", color="0.2", markersize=4, linewidth=1, gid=rival.name)
+        plots.style_accuracy(panel, runner.title_of(case.dataset))
     run.publish(figure, caption(run), numbers, table)
 
 
@@ -130,6 +128,7 @@ def plan(run: runner.Experiment) -> runner.Steps:
     steps["table"] = functools.partial(publish_table, run, tabled)
     if cifar10:
         steps["table-cifar10"] = functools.partial(publish_cifar10, run, cifar10)
+        steps["figure-cifar10"] = functools.partial(draw, run.part("cifar10_curves"), cifar10)
     return steps | {"figure": functools.partial(draw, run, drawn)}
 
 
