@@ -257,7 +257,8 @@ def _diagnose(log: logs.Log, voter: Voter, x: np.ndarray, labels: np.ndarray) ->
         return float(np.mean(_logits.classes_of(voter.evaluate(np.asarray(x))) == labels))
 
     without = {"any_noise": accuracy(x)}
-    if log.radii is None and any(scale is not None for scale in voter.operands.scales):
+    has_weight_noise = any(scale is not None for scale in voter.operands.scales)
+    if has_weight_noise and metrics.least_radius(log) == 0:
         noise = voter.noise.draw(jax.random.key(0), x.shape, x.dtype)
         without["weight_noise"] = accuracy(x + voter.operands.sigma * noise)
     return {"accuracy_without": without}

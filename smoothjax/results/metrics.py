@@ -188,6 +188,11 @@ def shares_all_draws(log: Log) -> bool:
     return meta.get("sampler", "reference") != "reference" and not meta.get("group_size")
 
 
+def least_radius(log: Log) -> float:
+    """The radius that an input must reach, or else abstain."""
+    return log.radii[0] if log.radii else 0
+
+
 def likely_cause(log: Log) -> str | None:
     """One line on why nearly every input abstains or is wrong, if that is so."""
     if len(log) < 5 or log.task != "classes" or not log.has_labels:
@@ -213,8 +218,8 @@ def likely_cause(log: Log) -> str | None:
         cause = f"a sigma mismatch: sigma={sigma:g}, for a model trained at {trained:g}"
     elif quiet.get("any_noise", 1) <= 0.4:
         cause = "the model is wrong even without noise; check its normalisation and the labels"
-    elif log.radii:
-        cause = f"radius {log.radii[0]:g} is too large for this sigma and n"
+    elif radius := least_radius(log):
+        cause = f"radius {radius:g} is too large for this sigma and n"
     elif abstained > 0.5 and settings.get("n", 1000) < 100:
         cause = f"n={settings['n']} is too small"
     elif "any_noise" in quiet:

@@ -169,12 +169,17 @@ def test_a_full_disk_keeps_the_rows_so_far(run, tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*was trained at")
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"weight_sigma": 2.0}, "weight noise"), ({"sigma": 5.0}, "sigma mismatch")],
+    [
+        ({"weight_sigma": 2.0}, "the weight noise"),
+        ({"weight_sigma": 2.0, "radii": [0, 0.1]}, "the weight noise"),
+        ({"sigma": 5.0}, "sigma mismatch"),
+        ({"radii": [0.55, 0.56]}, "radius 0.55 is too large"),
+    ],
 )
 def test_a_hopeless_run_names_its_likely_cause(run, change, cause):
     with pytest.warns(sj.SmoothjaxWarning, match=f"Almost every input.*{cause}"):
         log = run(**change)
-    assert cause in summarize(read_log(log.name))["notes"][0]
+    assert cause in summarize(read_log(log.name))["notes"][-1]
 
 
 def test_too_few_votes_are_named_as_the_cause(tmp_path):
