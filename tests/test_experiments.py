@@ -38,10 +38,11 @@ def script(out, monkeypatch, capsys):
     return run
 
 
-def colours(folder):
-    """A data set that a few steps can learn."""
+def colours(folder, faintest=1):
+    """A data set that a few steps can learn. Faint images have small radii."""
     y, path = np.arange(1024) % 3, str(folder / "colours.npz")
     shades = np.random.default_rng(0).uniform(0.9, 1, (1024, 16, 16, 3))
+    shades *= np.linspace(faintest, 1, 1024)[:, None, None, None]
     np.savez(path, x=np.eye(3)[y, None, None] * shades, y=y)
     return path
 
@@ -79,13 +80,17 @@ def test_a_script_writes_its_figure_and_redraws_without_working(name, script, ou
 
 def test_the_cifar10_table_sets_a_model_beside_the_records_at_its_sigma(tmp_path):
     options = argparse.Namespace(scale="smoke", out=tmp_path, train=False, data=None)
-    case = records.CIFAR10[0]._replace(dataset=colours(tmp_path), arch="mlp")
+    case = records.CIFAR10[0]._replace(dataset=colours(tmp_path, faintest=0), arch="mlp")
     records.publish_cifar10(runner.Experiment("records", options), (case,))
     table = pd.read_csv(tmp_path / "records_cifar10_smoke.csv")
-    log = pd.read_csv(tmp_path / "smoke/colours.npz/best-cifar10-0.25.tsv", sep="\t")
-    ours, *theirs = table["r=2 sigma"]
-    assert ours.startswith(f"{100 * (log.correct * (log.radius >= 0.5)).mean():.1f} (")
-    assert max(map(float, theirs)) == 59.3
+    shares = []
+    for column, ending, record in (("r=0", "-curve", 80.4), ("r=2 sigma", "", 59.3)):
+        log = pd.read_csv(tmp_path / f"smoke/colours.npz/best-cifar10-0.25{ending}.tsv", sep="\t")
+        shares.append(100 * log.correct.mean())
+        ours, *theirs = table[column]
+        assert ours.startswith(f"{shares[-1]:.1f} (")
+        assert max(map(float, theirs)) == record
+    assert shares[0] > shares[1] > 0
 
 
 def test_the_other_tasks_write_their_tables(script, out):
