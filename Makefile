@@ -3,9 +3,9 @@
 PYTHON ?= $(or $(shell .ci/find-python 3.13 3.12 3.11),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS := certify_mlp certify_own certify_at certify_radii certify_resnet certify_pytorch \
-	certify_black_boxes certify_tasks serve train_convnets small_calls discrete_noise readers \
-	profile_votes startup
+BENCHMARKS := certify_mlp certify_own certify_at certify_radii certify_resnet certify_records \
+	certify_pytorch certify_black_boxes certify_tasks serve train_convnets small_calls \
+	discrete_noise readers profile_votes startup
 
 .PHONY: demo fig3 test test-slow lint docs bench gpu-check
 
