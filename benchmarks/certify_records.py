@@ -21,8 +21,7 @@ def run() -> list[harness.Target]:
 
     def certifier(model: Any, params: Any, sigma: float, n: int) -> harness.Case:
         g = sj.Smoothed(model, params, sigma=sigma, weight_sigma="2%")
-        n *= 1 if sj.devices.on_cpu() else 50
-        return lambda: float(g.certify(key, x, n0=2, n=n).counts.shape[0] * (n + 2))
+        return harness.certifying(g, x, n * (1 if sj.devices.on_cpu() else 50))
 
     cases = {}
     for name, sigma in SIGMAS.items():

@@ -68,8 +68,7 @@ def measure(name: str, model: Any, n: int, goal: float) -> list[harness.Target]:
     )
 
     def certifier(model: Any) -> harness.Case:
-        g = sj.Smoothed(model, params, sigma=0.25, weight_sigma=1e-3)
-        return lambda: float(g.certify(key, x, n0=2, n=n).counts.shape[0] * (n + 2))
+        return harness.certifying(sj.Smoothed(model, params, sigma=0.25, weight_sigma=1e-3), x, n)
 
     def forward(size: int, threads: int) -> harness.Case:
         batch, hardware, work = (

@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import jax
 
-from smoothjax import devices
+from smoothjax import Smoothed, devices
 from smoothjax.results import tables
 
 # A case does some work and returns how much: votes, or forward passes.
@@ -114,6 +114,12 @@ def repeated(call: Callable[[], Any], work: float, times: int, threads: int = 1)
         return work * times * threads
 
     return case
+
+
+def certifying(g: Smoothed, x: Any, n: int) -> Case:
+    """A case that certifies the inputs `x` with `n` votes each, after 2 that select the class."""
+    key = jax.random.key(0)
+    return lambda: len(g.certify(key, x, n0=2, n=n).counts) * (n + 2)
 
 
 def print_rates(measured: Mapping[str, tuple[float, float]], unit: str = "votes/s") -> None:
