@@ -11,7 +11,7 @@ import numpy as np
 
 import smoothjax as sj
 
-SIGMAS = {"cifar10-0.25": 0.25, "cifar10-0.5": 0.5}
+SIGMAS = {"cifar10-0.25": 0.25, "cifar10-0.5": 0.5, "cifar10-1.0": 1.0}
 RESNET, INPUTS = "ResNet-110", 64
 
 

@@ -39,9 +39,8 @@ def test_a_shipped_model_opens_by_name_with_its_record(saved_model, trained, tmp
 def test_the_shipped_weights_are_small_and_each_has_its_record():
     assert sum(file.stat().st_size for file in pretrained.FOLDER.iterdir()) < 20e6
     records = {"mnist", "mnist-lenet", "mnist-mlp", "fashion_mnist", "cifar10"}
-    assert records | {"cifar10-0.25", "cifar10-0.5", "cifar10-plain", "cifar10-regularized"} <= set(
-        CLASSIFIERS
-    )
+    strided = {"cifar10-0.25", "cifar10-0.5", "cifar10-1.0"}
+    assert records | strided | {"cifar10-plain", "cifar10-regularized"} <= set(CLASSIFIERS)
     for name in CLASSIFIERS:
         info = sj.load_model(f"pretrained:{name}")[2]
         assert info["command"].startswith(f"smoothjax train {info['dataset']} ")
