@@ -1,5 +1,6 @@
 """The recipes that choose_recipe.py compares, by data set and architecture."""
 
+import math
 from typing import Any
 
 from common.distilling import Distilled
@@ -22,6 +23,12 @@ def strided(sigma: float = 0.5, step: float = 2, q: float = 0.7, **changes: Any)
     options = recipe.objective_options | {"step_size": step * sigma, "q": q}
     recipe = recipe.replace(epochs=16, augment="shift_flip", objective_options=options)
     return recipe.replace(**changes)
+
+
+def reweighted(sigma: float, q: float, epochs: int = 16, **changes: Any) -> Recipe:
+    """`strided`, with examples weighted by their vote rates three times."""
+    every = math.ceil(epochs / 5)
+    return strided(sigma, q=q, epochs=epochs, reweight_every=every, focus_votes=16, **changes)
 
 
 TEACHER = ("cifar10", "strided80x1s2", "sun")  # The candidate that `Distilled` learns from
@@ -83,13 +90,19 @@ CANDIDATES: dict[tuple[str, str], dict[str, Recipe]] = {
         "sun-distilled": strided(
             objective=Distilled, objective_options=strided().objective_options
         ),
+        "sun-reweighted": reweighted(0.5, q=0.7),
         "sun-long": strided(epochs=48),
         "sun-long-blend": strided(epochs=48, augment="blend", weight_decay=0.1),
         "sigma0.25": strided(0.25),
         "sigma0.25-step3": strided(0.25, step=3),
         "sigma1": strided(1.0),
         "sigma1-q1.2": strided(1.0, q=1.2),
+        "sigma1-q1.5": strided(1.0, q=1.5),
         "sigma1-step3": strided(1.0, step=3),
+        "sigma1-q1.2-reweighted": reweighted(1.0, q=1.2),
+        "sigma1-q1.5-reweighted": reweighted(1.0, q=1.5),
+        "sigma1-long": reweighted(1.0, q=1.2, epochs=48),
+        "sigma1-long-blend": reweighted(1.0, q=1.2, epochs=48, augment="blend"),
     },
     ("cifar10", "strided112x1"): {"sun": strided()},
     ("cifar10", "strided80x1s2"): {"sun": strided()},
