@@ -26,7 +26,7 @@ def strided(sigma: float = 0.5, step: float = 2, q: float = 0.7, **changes: Any)
 
 
 def reweighted(sigma: float, q: float, epochs: int = 16, **changes: Any) -> Recipe:
-    """`strided`, with examples weighted by their vote rates three times."""
+    """`strided`, which drops examples by 16 votes and renews their weights three times."""
     every = math.ceil(epochs / 5)
     return strided(sigma, q=q, epochs=epochs, reweight_every=every, focus_votes=16, **changes)
 
